@@ -1,0 +1,3 @@
+from gammabridge.cli import main
+
+main()

@@ -1,0 +1,53 @@
+"""DANN (Ganin and Lempitsky 2015): features that a domain classifier cannot tell apart."""
+
+from typing import Annotated
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from gammabridge.adaptation.gradient_layer import gradient_layer, ramp
+from gammabridge.adaptation.interface import (
+    REAL_GAMMA_FRACTION,
+    Adaptation,
+    AdaptationConfig,
+    Source,
+    Target,
+)
+from gammabridge.core.config import within
+
+
+class Dann(AdaptationConfig):
+    units: Annotated[int, within(1, 4096)] = 100
+
+    def build(self, n_features: int) -> Adaptation:
+        return DomainClassifier(n_features, self.units, self.ramp)
+
+
+class ConditionalDann(Dann):
+    """DANN for real data, which holds next to no gammas: it is compared with protons only."""
+
+    gamma_fraction: Annotated[float, within(0, 1)] | None = REAL_GAMMA_FRACTION
+
+
+def dann_loss(source_logits: Tensor, target_logits: Tensor, source_weights: Tensor) -> Tensor:
+    """Cross-entropy with the source as class 0, the two domains counting equally."""
+    return (softplus(source_logits) @ source_weights + softplus(-target_logits).mean()) / 2
+
+
+class DomainClassifier(nn.Module):
+    def __init__(self, n_features: int, units: int, is_ramped: bool) -> None:
+        super().__init__()
+        self.is_ramped = is_ramped
+        self.layers = nn.Sequential(
+            nn.Linear(n_features, units),
+            nn.ReLU(),
+            nn.Linear(units, units),
+            nn.ReLU(),
+            nn.Linear(units, 1),
+        )
+
+    def loss(self, source: Source, target: Target, progress: float) -> Tensor:
+        features = torch.cat([source.features, target.features])
+        logits = self.layers(gradient_layer(features, -ramp(progress) if self.is_ramped else -1))
+        return dann_loss(*logits[:, 0].tensor_split([len(source.features)]), source.weights)

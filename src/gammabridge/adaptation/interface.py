@@ -1,0 +1,50 @@
+"""What an adaptation method is given, and what it must provide."""
+
+from typing import Annotated, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from gammabridge.core.config import Config, within
+
+REAL_GAMMA_FRACTION = 1e-4
+
+
+class Source(NamedTuple):
+    features: Tensor
+    labels: Tensor  # columns as in `core.tasks`
+    weights: Tensor  # each event's share of the source's distribution; they sum to one
+
+
+class Target(NamedTuple):
+    """The target has no field for labels."""
+
+    features: Tensor
+    outputs: Tensor
+
+
+class Adaptation(Protocol):
+    """If it is also a `torch.nn.Module`, its parameters train with the network's."""
+
+    def loss(self, source: Source, target: Target, progress: float) -> Tensor: ...
+
+
+class AdaptationConfig(Config):
+    gamma_fraction: Annotated[float, within(0, 1)] | None = None  # None: the same as the source's
+    max_weight: Annotated[float, within(1e-6, 1e6)] = 10.0  # the most that a balancer may give
+    ramp: bool = True  # False gives the paper's constant K = 1
+
+    def build(self, n_features: int) -> Adaptation:
+        raise NotImplementedError
+
+
+def source_weights(is_gamma: Tensor, in_source: float, in_target: float | None) -> Tensor:
+    """P_target(class) / P_source(class) for each event, normalised."""
+    if in_target is None:
+        return torch.full_like(is_gamma, 1 / len(is_gamma))
+    weights = torch.lerp(
+        is_gamma.new_tensor((1 - in_target) / (1 - in_source)),
+        is_gamma.new_tensor(in_target / in_source),
+        is_gamma,
+    ).clamp(min=1e-12)
+    return weights / weights.sum()

@@ -1,0 +1,1 @@
+"""Plain data types, errors, registries, safe output and provenance."""

@@ -1,0 +1,24 @@
+"""The error and the warning that users see."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class GammabridgeError(Exception):
+    """A problem that the user can fix. The message names the file, the cause and the remedy."""
+
+
+class GammabridgeWarning(UserWarning):
+    """Something that the user should know about a result that is still usable."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, GammabridgeWarning, stacklevel=3)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The sentence that follows 'unknown name': the nearest known name, or all of them."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(word, names, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."

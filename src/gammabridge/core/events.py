@@ -1,0 +1,178 @@
+"""Events and predictions as plain arrays, with units in the field names."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+GAMMA, PROTON = 0, 101  # sim_telarray's primary ids
+
+# ctapipe's event types
+SHOWER, SKY_PEDESTAL = 32, 5
+# Mono, muon, stereo and standard triggers, and "unknown", which older data gives its showers.
+SHOWER_TYPES = (16, 17, 18, 32, 33, 255)
+SKY_PEDESTAL_TYPES = (2, 5)
+
+# The columns of `EventBatch.parameters`. x points to higher altitude and y to higher azimuth.
+PARAMETERS = (
+    "intensity_pe",
+    "x_deg",
+    "y_deg",
+    "length_deg",
+    "width_deg",
+    "psi_rad",
+    "skewness",
+    "kurtosis",
+    "time_gradient_ns_per_deg",
+    "leakage",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """Pixel centres in ctapipe's camera frame, and the optics in front of them."""
+
+    name: str
+    pixel_x_m: np.ndarray
+    pixel_y_m: np.ndarray
+    focal_length_m: float  # the effective one, at which images form
+    mirror_area_m2: float
+
+    @property
+    def n_pixels(self) -> int:
+        return len(self.pixel_x_m)
+
+    @property
+    def deg_per_m(self) -> float:
+        return float(np.degrees(1 / self.focal_length_m))
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name} ({self.n_pixels} pixels, focal length {self.focal_length_m:.1f} m, "
+            f"mirror {self.mirror_area_m2:.0f} m²)"
+        )
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table of per-event arrays. Fields that are not arrays hold for all rows."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def columns(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: v for name, v in values.items() if isinstance(v, np.ndarray | Rows)}
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        return replace(self, **{name: column[rows] for name, column in self.columns().items()})
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        joined: dict[str, Any] = {}
+        for name, first in parts[0].columns().items():
+            join: Any = type(first).concatenate if isinstance(first, Rows) else np.concatenate
+            joined[name] = join([getattr(part, name) for part in parts])
+        return replace(parts[0], **joined)
+
+
+@dataclass(frozen=True)
+class Truth(Rows):
+    """What a simulation knows. The core is on the ground, north and west of the telescope."""
+
+    particle: np.ndarray
+    energy_tev: np.ndarray
+    alt_rad: np.ndarray
+    az_rad: np.ndarray
+    core_north_m: np.ndarray
+    core_west_m: np.ndarray
+    core_up_m: np.ndarray
+
+    @property
+    def is_gamma(self) -> np.ndarray:
+        return self.particle == GAMMA
+
+
+@dataclass(frozen=True)
+class Pedestal:
+    """Each pixel's charge when no shower is there."""
+
+    mean_pe: np.ndarray
+    std_pe: np.ndarray
+
+
+@dataclass(frozen=True)
+class EventBatch(Rows):
+    """Events of one telescope. Images are (event, pixel), in the camera's pixel order."""
+
+    obs_id: np.ndarray
+    event_id: np.ndarray
+    event_type: np.ndarray
+    time_s: np.ndarray  # Unix time
+    pointing_alt_rad: np.ndarray
+    pointing_az_rad: np.ndarray
+    camera: Camera
+    charge_pe: np.ndarray | None = None
+    peak_time_ns: np.ndarray | None = None
+    parameters: np.ndarray | None = None  # (event, PARAMETERS), for files without images
+    truth: Truth | None = None
+    pedestal: Pedestal | None = None
+
+    @property
+    def is_shower(self) -> np.ndarray:
+        return np.isin(self.event_type, SHOWER_TYPES)
+
+    def images(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.charge_pe is None or self.peak_time_ns is None:
+            raise ValueError("these events have no images")
+        return self.charge_pe, self.peak_time_ns
+
+    def labels(self) -> Truth:
+        if self.truth is None:
+            raise ValueError("these events have no labels")
+        return self.truth
+
+    def without_images(self) -> Self:
+        return replace(self, charge_pe=None, peak_time_ns=None)
+
+
+@dataclass(frozen=True)
+class Predictions(Rows):
+    """One row for each event. NaN marks an event that was not reconstructed."""
+
+    energy_tev: np.ndarray
+    alt_rad: np.ndarray
+    az_rad: np.ndarray
+    gammaness: np.ndarray
+    intensity_pe: np.ndarray  # after the standard cleaning, whatever the model; may be NaN
+
+    @classmethod
+    def missing(cls, n_events: int) -> Self:
+        return cls(*(np.full(n_events, np.nan, np.float32) for _ in fields(cls)))
+
+    def __setitem__(self, rows: slice | np.ndarray, values: Self) -> None:
+        for name, column in self.columns().items():
+            column[rows] = getattr(values, name)
+
+    @property
+    def is_valid(self) -> np.ndarray:
+        return np.isfinite(self.energy_tev + self.alt_rad + self.az_rad + self.gammaness)
+
+
+@dataclass(frozen=True)
+class Thrown:
+    """The showers that one simulation run threw, triggered or not, reuses included."""
+
+    n_showers: int
+    energy_min_tev: float
+    energy_max_tev: float
+    spectral_index: float
+    scatter_radius_m: float
+    viewcone_deg: float
+
+
+class EventSource(Protocol):
+    """Anything that streams events: a file, a simulation, a staged set."""
+
+    def batches(self) -> Iterator[EventBatch]: ...

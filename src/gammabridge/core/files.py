@@ -1,0 +1,102 @@
+"""Lists of input files, and outputs that appear whole or not at all."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gammabridge.core.errors import GammabridgeError
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
+
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+
+
+def existing_file(path: PathLike) -> Path:
+    file = Path(path).expanduser()
+    if not file.is_file():
+        cause = "is a folder, not a file" if file.is_dir() else "does not exist"
+        raise GammabridgeError(f"{file} {cause}. Check the path.")
+    return file
+
+
+def list_files(paths: Paths) -> list[Path]:
+    """The files named, each once. A folder stands for the HDF5 files directly inside it."""
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    files: dict[Path, Path] = {}
+    for path in (Path(entry).expanduser() for entry in given):
+        for file in _hdf5_files_in(path) if path.is_dir() else [existing_file(path)]:
+            files.setdefault(file.resolve(), file)
+    if not files:
+        raise GammabridgeError("No input files were given. Name at least one file or folder.")
+    return list(files.values())
+
+
+def _hdf5_files_in(folder: Path) -> list[Path]:
+    files = sorted(
+        file
+        for file in folder.iterdir()
+        if file.suffix.lower() in HDF5_SUFFIXES and not file.name.startswith(".")
+    )
+    if not files:
+        raise GammabridgeError(f"{folder} holds no .h5 files. Name the folder that does.")
+    return files
+
+
+def claim_output(path: PathLike, overwrite: bool, inputs: Iterable[Path] = ()) -> Path:
+    """Check that a file may be written, before the work starts, and make its folder."""
+    output = Path(path).expanduser()
+    if output.is_dir():
+        raise GammabridgeError(f"{output} is a folder. Give the name of a file to write.")
+    if output.exists():
+        if any(output.samefile(file) for file in inputs):
+            raise GammabridgeError(f"{output} is also an input. Choose another --out.")
+        if not overwrite:
+            raise GammabridgeError(f"{output} exists. Choose another --out, or pass --overwrite.")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise GammabridgeError(
+            f"Cannot make the folder {output.parent}: {error.strerror}. Choose another --out."
+        ) from error
+    return output
+
+
+@contextmanager
+def atomic_output(path: Path) -> Iterator[Path]:
+    """Yield a hidden path beside `path`, which takes its place only if the block succeeds."""
+    partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        yield partial
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise GammabridgeError(
+            f"Cannot write {path}: {cause}. Check the free space and permissions."
+        ) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_output(path) as partial:
+        partial.write_bytes(content)
+
+
+@contextmanager
+def locked_folder(folder: Path) -> Iterator[Path]:
+    """Hold a work folder for this process alone. The system frees the lock after a kill."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise GammabridgeError(
+                f"Another run is working in {folder}. Wait for it, or choose another --out."
+            ) from None
+        yield folder

@@ -1,0 +1,32 @@
+"""The registries. A new method is one file, one config class and one line here."""
+
+from gammabridge.core.registry import Registry
+
+MODELS = Registry(
+    "model",
+    "gammabridge.models",
+    {
+        "compact": "gammabridge.nets.compact:Compact",
+        "physnet": "gammabridge.nets.physnet:PhysNet",
+        "forest": "gammabridge.reconstruction.forest_training:Forest",
+    },
+)
+ADAPTATIONS = Registry(
+    "adaptation",
+    "gammabridge.adaptations",
+    {
+        "dann": "gammabridge.adaptation.dann:Dann",
+        "cdann": "gammabridge.adaptation.dann:ConditionalDann",
+        "deepjdot": "gammabridge.adaptation.deepjdot:DeepJdot",
+        "deepcoral": "gammabridge.adaptation.deepcoral:DeepCoral",
+    },
+)
+BALANCERS = Registry(
+    "balancer",
+    "gammabridge.balancers",
+    {
+        "uncertainty": "gammabridge.balancing.uncertainty:Uncertainty",
+        "gradnorm": "gammabridge.balancing.gradnorm:GradNorm",
+        "fixed": "gammabridge.balancing.fixed:Fixed",
+    },
+)

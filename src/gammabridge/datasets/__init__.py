@@ -1,0 +1,1 @@
+"""Events staged on disk, and shuffled batches for training."""

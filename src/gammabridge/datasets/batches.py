@@ -1,0 +1,100 @@
+"""Training batches. Each is a pure function of the seed and the step, so a run can resume."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gammabridge.core import tasks
+from gammabridge.core.events import EventBatch
+from gammabridge.datasets.split import held_out_showers
+from gammabridge.datasets.store import EventStore
+from gammabridge.image.added_noise import AddedNoise
+from gammabridge.image.views import View, log_airmass, view_events
+from gammabridge.instrument import frames
+
+_MAX_VALIDATION_EVENTS = 4096
+_SOURCE, _TARGET = range(2)
+
+
+class Batch(NamedTuple):
+    """Source events, then target events. Only the former have rows in `labels`."""
+
+    images: np.ndarray
+    context: np.ndarray
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    source: EventStore
+    target: EventStore | None = None
+    added_noise: AddedNoise | None = None  # on the source, drawn anew at every step
+
+
+class Batches:
+    def __init__(
+        self, data: TrainingData, view: str, size: int, validation_fraction: float, seed: int
+    ) -> None:
+        self._data, self._view, self._seed = data, view, seed
+        truth = data.source.header.labels()
+        is_held_out = held_out_showers(truth, validation_fraction)
+        self.training_rows = np.flatnonzero(~is_held_out)
+        self.validation_rows = np.flatnonzero(is_held_out)
+        self.size = min(size, len(self.training_rows))
+        self.steps_per_epoch = len(self.training_rows) // self.size
+        self.gamma_fraction = float(truth.is_gamma[self.training_rows].mean())
+        airmass = log_airmass(data.source.header.pointing_alt_rad)
+        self.airmass_range = float(airmass.min()), float(airmass.max())
+        self._order = lru_cache(maxsize=4)(self._shuffle)
+
+    def training(self, step: int) -> Batch:
+        rows = self.training_rows[self._positions(_SOURCE, len(self.training_rows), step)]
+        batch = self._labelled(rows, draw=step + 1)
+        target = self._data.target
+        if target is None:
+            return batch
+        events = target.take(np.sort(self._positions(_TARGET, len(target), step)))
+        view = view_events(self._view, events, self.airmass_range)
+        return Batch(
+            np.concatenate([batch.images, view.images]),
+            np.concatenate([batch.context, view.context]),
+            batch.labels,
+        )
+
+    def validation(self) -> list[Batch]:
+        rows = self.validation_rows[:: len(self.validation_rows) // _MAX_VALIDATION_EVENTS + 1]
+        parts = max(len(rows) // self.size, 1)
+        return [self._labelled(rows[part::parts], draw=0) for part in range(parts) if len(rows)]
+
+    def _labelled(self, rows: np.ndarray, draw: int) -> Batch:
+        events = self._data.source.take(np.sort(rows))
+        if self._data.added_noise is not None:
+            events = self._data.added_noise.apply(events, draw % 2**23 + 1)
+        view = view_events(self._view, events, self.airmass_range)
+        return Batch(view.images, view.context, labels_in_view(events, view))
+
+    def _positions(self, domain: int, n_events: int, step: int) -> np.ndarray:
+        epoch, place = divmod(step, max(n_events // self.size, 1))
+        return self._order(domain, n_events, epoch)[place * self.size : (place + 1) * self.size]
+
+    def _shuffle(self, domain: int, n_events: int, epoch: int) -> np.ndarray:
+        return np.random.default_rng([self._seed, domain, epoch]).permutation(n_events)
+
+
+def labels_in_view(events: EventBatch, view: View) -> np.ndarray:
+    truth, pointing = events.labels(), (events.pointing_alt_rad, events.pointing_az_rad)
+    source_deg = frames.sky_to_field(truth.alt_rad, truth.az_rad, *pointing)
+    ground = np.stack([truth.core_north_m, truth.core_west_m, truth.core_up_m], axis=-1)
+    core, axis = (
+        frames.to_camera_axes(vector, *pointing)
+        for vector in (ground, frames.direction(truth.alt_rad, truth.az_rad))
+    )
+    impact_m = core[:, :2] - axis[:, :2] * core[:, 2:] / axis[:, 2:]
+    labels = np.empty((len(events), tasks.N_OUTPUTS), np.float32)
+    labels[:, tasks.ENERGY] = np.log10(truth.energy_tev)[:, None]
+    labels[:, tasks.DIRECTION] = view.to_view(source_deg - view.origin_deg)
+    labels[:, tasks.IMPACT] = view.to_view(impact_m / tasks.IMPACT_UNIT_M)
+    labels[:, tasks.CLASS] = truth.is_gamma[:, None]
+    return labels

@@ -1,0 +1,110 @@
+"""Events staged on disk for random access, so that a data set may be larger than memory."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from gammabridge.core.errors import GammabridgeError
+from gammabridge.core.events import Camera, EventBatch, Truth
+from gammabridge.core.files import atomic_output
+from gammabridge.image.added_noise import AddedNoise
+from gammabridge.instrument.lattice import pixel_order
+
+MAX_EVENTS = 50_000_000
+
+_IMAGES, _HEADER = "images.f16", "header.npz"
+_BATCH_EVENTS = 512
+_LARGEST_HALF = 65504.0
+
+
+@dataclass(frozen=True)
+class EventStore:
+    """An `EventSource`. `noise` is part of the data: each event always gets the same draw."""
+
+    folder: Path
+    header: EventBatch
+    noise: AddedNoise | None = None
+
+    @classmethod
+    def stage(cls, folder: Path, batches: Iterable[EventBatch], *, labelled: bool) -> Self:
+        """Open `folder`, filling it from `batches` first unless that was done before.
+
+        Without `labelled`, labels are never written, so nothing downstream can see them.
+        """
+        if not (folder / _HEADER).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                _write(folder, batches, labelled)
+            except BaseException:
+                shutil.rmtree(folder)
+                raise
+        with np.load(folder / _HEADER) as saved:
+            return cls(folder, _header_from(dict(saved)))
+
+    def __len__(self) -> int:
+        return len(self.header)
+
+    def with_noise(self, noise: AddedNoise | None) -> Self:
+        return replace(self, noise=noise)
+
+    def take(self, rows: np.ndarray) -> EventBatch:
+        stored = np.empty((len(rows), 2, self.header.camera.n_pixels), np.float16)
+        # Plain reads, because mapped pages would count as this process's memory.
+        with (self.folder / _IMAGES).open("rb", buffering=0) as file:
+            for event, row in zip(stored, rows.tolist(), strict=True):
+                if os.preadv(file.fileno(), [event], row * event.nbytes) < event.nbytes:
+                    raise GammabridgeError(f"{self.folder} is damaged. Delete it and run again.")
+        charge, time = (stored[:, channel].astype(np.float32) for channel in range(2))
+        events = replace(self.header[rows], charge_pe=charge, peak_time_ns=time)
+        return self.noise.apply(events) if self.noise else events
+
+    def sample(self, n_events: int) -> EventBatch:
+        return self.take(np.arange(0, len(self), max(len(self) // n_events, 1)))
+
+    def batches(self) -> Iterator[EventBatch]:
+        for start in range(0, len(self), _BATCH_EVENTS):
+            yield self.take(np.arange(start, min(start + _BATCH_EVENTS, len(self))))
+
+
+def _write(folder: Path, batches: Iterable[EventBatch], labelled: bool) -> None:
+    headers: list[EventBatch] = []
+    n_events = 0
+    for leftover in folder.iterdir():  # of a run that was killed while staging
+        leftover.unlink()
+    with atomic_output(folder / _IMAGES) as partial, partial.open("wb") as file:
+        for events in batches:
+            camera = headers[0].camera if headers else events.camera
+            images = np.stack(events.images(), axis=1)
+            if events.camera is not camera:
+                order = pixel_order(events.camera, camera)
+                if order is None:
+                    raise GammabridgeError(f"Cannot train on both {camera} and {events.camera}.")
+                images = images.take(order, axis=2)
+            file.write(images.clip(-_LARGEST_HALF, _LARGEST_HALF).astype(np.float16).data)
+            truth = events.labels() if labelled else None
+            headers.append(replace(events.without_images(), truth=truth, pedestal=None))
+            n_events += len(events)
+            if n_events > MAX_EVENTS:
+                raise GammabridgeError(f"A training set may hold {MAX_EVENTS:,} events at most.")
+    if not n_events:
+        raise GammabridgeError("The files hold no shower events to train on. Give other files.")
+    with atomic_output(folder / _HEADER) as partial, partial.open("wb") as file:
+        np.savez(file, **_arrays_of(EventBatch.concatenate(headers)))
+
+
+def _arrays_of(header: EventBatch) -> dict[str, Any]:
+    arrays = header.columns()
+    truth = arrays.pop("truth", None)
+    return arrays | vars(header.camera) | (truth.columns() if truth is not None else {})
+
+
+def _header_from(arrays: dict[str, Any]) -> EventBatch:
+    described = (arrays.pop(field.name) for field in fields(Camera))
+    camera = Camera(*(value if value.ndim else value.item() for value in described))
+    labels = [arrays.pop(field.name) for field in fields(Truth) if field.name in arrays]
+    return EventBatch(**arrays, camera=camera, truth=Truth(*labels) if labels else None)

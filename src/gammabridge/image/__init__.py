@@ -1,0 +1,1 @@
+"""Noise, cleaning, Hillas parameters and the views that networks see."""

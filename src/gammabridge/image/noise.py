@@ -1,0 +1,102 @@
+"""How noisy images are: quickly for each event, and carefully for a data set."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from gammabridge.core.events import EventBatch, Pedestal
+from gammabridge.instrument.lattice import lattice_of
+
+MIN_WIDTH_PE = 0.2
+
+_BINS, _BINS_PER_PE, _LOWEST_PE = 512, 8, -16
+_OUTLIER_SIGMAS = 6.0
+_SHOWER_SIGMAS, _SHOWER_RINGS, _COINCIDENCE_NS = 3.0, 4, 3.0
+# lstchain's monitoring integrates 12 fixed samples; images take 8 around each pixel's peak.
+# These turn the first's width into the second's width and bias. A test derives them again.
+_IMAGE_STD_PER_WINDOW_STD, _IMAGE_MEAN_PER_WINDOW_STD = 0.77, 1.0
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The charge of pixels without shower light."""
+
+    mean_pe: float
+    std_pe: float
+
+
+@njit(inline="always")
+def is_dead(charge: float, time: float) -> bool:
+    """Calibration and volume reduction clear both values. A live pixel can read zero charge."""
+    return (charge == 0) & (time <= 0)
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def level_and_width(charge: np.ndarray, time: np.ndarray) -> tuple[float, float]:
+    """One image's median, and its distance to the 16% quantile, which showers barely move."""
+    bins = np.empty(len(charge), np.uint16)
+    alive = 0
+    for pixel in range(len(charge)):
+        position = (charge[pixel] - np.float32(_LOWEST_PE)) * np.float32(_BINS_PER_PE)
+        inside = np.int32(min(max(position, np.float32(0)), np.float32(_BINS - 1)))
+        dead = is_dead(charge[pixel], time[pixel])
+        bins[pixel] = _BINS if dead else inside
+        alive += not dead
+    counts = np.zeros(_BINS + 1, np.int32)
+    for pixel in range(len(bins)):
+        counts[bins[pixel]] += 1
+    low = middle = 0.0
+    below = 0
+    for index in range(_BINS):
+        if below < 0.16 * alive <= below + counts[index]:
+            low = index + (0.16 * alive - below) / counts[index]
+        if below < 0.5 * alive <= below + counts[index]:
+            middle = index + (0.5 * alive - below) / counts[index]
+            break
+        below += counts[index]
+    if not alive:
+        return 0.0, MIN_WIDTH_PE
+    return _LOWEST_PE + middle / _BINS_PER_PE, max((middle - low) / _BINS_PER_PE, MIN_WIDTH_PE)
+
+
+def event_noise(events: EventBatch) -> np.ndarray:
+    """(event, 2): each image's level and width in photoelectrons."""
+    return np.array([*map(level_and_width, *events.images())]).reshape(-1, 2)
+
+
+def noise_of_pedestals(events: EventBatch) -> Noise:
+    charge, time = events.images()
+    return _typical_noise(charge, ~((charge == 0) & (time <= 0)))
+
+
+def noise_beside_showers(events: EventBatch) -> Noise:
+    """From pixels four rings or more from any three neighbours that are lit at the same time."""
+    charge, time = events.images()
+    neighbours = lattice_of(events.camera).neighbours
+    level, width = np.median(event_noise(events), axis=0)
+
+    def around(values: np.ndarray) -> np.ndarray:
+        return np.pad(values, ((0, 0), (0, 1)))[:, neighbours]
+
+    is_lit = charge > level + _SHOWER_SIGMAS * width
+    in_time = np.abs(around(time) - time[..., None]) < _COINCIDENCE_NS
+    near_shower = is_lit & ((around(is_lit) & in_time).sum(axis=-1) >= 2)
+    for _ in range(_SHOWER_RINGS):
+        near_shower |= around(near_shower).any(axis=-1)
+    return _typical_noise(charge, ~near_shower & ~((charge == 0) & (time <= 0)))
+
+
+def noise_of_monitoring(monitored: Pedestal) -> Noise:
+    window_std = float(np.nanmedian(monitored.std_pe))
+    return Noise(_IMAGE_MEAN_PER_WINDOW_STD * window_std, _IMAGE_STD_PER_WINDOW_STD * window_std)
+
+
+def _typical_noise(charge: np.ndarray, is_usable: np.ndarray) -> Noise:
+    """The median over events, so that large showers and a wandering baseline do not count."""
+    usable_pixels = is_usable.sum(axis=1)
+    emptier = usable_pixels >= np.median(usable_pixels)
+    pixels = np.ma.array(charge[emptier], mask=~is_usable[emptier], dtype=float)
+    deviation = np.abs(pixels - pixels.mean(axis=1, keepdims=True))
+    pixels[deviation > _OUTLIER_SIGMAS * pixels.std(axis=1, keepdims=True)] = np.ma.masked
+    return Noise(*(float(np.ma.median(v)) for v in (pixels.mean(axis=1), pixels.std(axis=1))))

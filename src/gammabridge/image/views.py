@@ -1,0 +1,218 @@
+"""What a network sees of an event, and the frame in which it answers.
+
+Stored models depend on these definitions. A changed view needs a new name.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numba import njit
+
+from gammabridge.core.events import Camera, EventBatch, Rows
+from gammabridge.image import hillas
+from gammabridge.image.locate import core_moments, soft_clean
+from gammabridge.image.noise import is_dead, level_and_width
+from gammabridge.instrument.lattice import Lattice, lattice_of
+from gammabridge.instrument.resampling import surrounding_pixels
+
+GRID_SIZE = 55
+ALONG, ACROSS = 24, 16
+IMAGE_SHAPES = {"grid": (2, GRID_SIZE, GRID_SIZE), "aligned": (4, ALONG, ACROSS)}
+AIRMASS, NOISE, N_CONTEXT = 0, 1, 16
+
+# Samples lie closer than pixels near the centroid, and spread out along the shower's fringes.
+_ALONG_DEG = 0.42 * np.sinh(np.linspace(-1.95, 1.95, ALONG))
+_ACROSS_DEG = 0.32 * np.sinh(np.linspace(-1.6, 1.6, ACROSS))
+_MAX_LAG_NS = 10.0
+_AIRMASS_GAIN = 5.0
+
+
+@dataclass(frozen=True)
+class View(Rows):
+    images: np.ndarray
+    context: np.ndarray  # (event, N_CONTEXT): airmass, noise, then moments of the light
+    origin_deg: np.ndarray  # (event, 2), in the field of view
+    axes: np.ndarray  # (event, 2, 2): rows are the view's two directions in the field of view
+    has_light: np.ndarray
+
+    def to_view(self, vector: np.ndarray) -> np.ndarray:
+        return np.einsum("nij,nj->ni", self.axes, vector)
+
+    def to_field(self, vector: np.ndarray) -> np.ndarray:
+        return np.einsum("nij,ni->nj", self.axes, vector)
+
+
+def log_airmass(alt_rad: np.ndarray) -> np.ndarray:
+    return -np.log(np.maximum(np.sin(alt_rad), 0.02))
+
+
+def view_events(name: str, events: EventBatch, airmass_range: tuple[float, float]) -> View:
+    """`airmass_range` is the training set's, in logarithms. A network is never led outside it."""
+    charge, time = events.images()
+    view = View(
+        np.zeros((len(events), *IMAGE_SHAPES[name]), np.float32),
+        np.zeros((len(events), N_CONTEXT), np.float32),
+        np.zeros((len(events), 2)),
+        np.tile(np.eye(2), (len(events), 1, 1)),
+        np.zeros(len(events), bool),
+    )
+    _fill(
+        charge,
+        time,
+        lattice_of(events.camera),
+        name == "aligned",
+        _grid_deg(events.camera),
+        *view.columns().values(),
+    )
+    if name == "aligned":
+        np.arcsinh(view.images[:, :2], out=view.images[:, :2])
+    airmass = np.clip(log_airmass(events.pointing_alt_rad), *airmass_range)
+    view.context[:, AIRMASS] = _AIRMASS_GAIN * (airmass - np.mean(airmass_range))
+    return view
+
+
+@lru_cache(maxsize=16)
+def _grid_deg(camera: Camera) -> np.ndarray:
+    lattice = lattice_of(camera)
+    reach = round(float(max(np.abs(lattice.x_deg).max(), np.abs(lattice.y_deg).max())), 3)
+    return np.linspace(-reach, reach, GRID_SIZE)
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _fill(
+    charge: np.ndarray,
+    time: np.ndarray,
+    lattice: Lattice,
+    is_aligned: bool,
+    grid_deg: np.ndarray,
+    images: np.ndarray,
+    context: np.ndarray,
+    origin_deg: np.ndarray,
+    axes: np.ndarray,
+    has_light: np.ndarray,
+) -> None:
+    n_pixels = charge.shape[1]
+    excess, weight = np.zeros(n_pixels + 1, np.float32), np.zeros(n_pixels + 1, np.float32)
+    tapered, pixels = np.zeros(n_pixels + 1, np.float32), np.empty(n_pixels + 1, np.int32)
+    core, whole = np.empty(hillas.N_PARAMETERS), np.empty(hillas.N_PARAMETERS)
+    for event in range(len(charge)):
+        q, t = charge[event], time[event]
+        level, width = level_and_width(q, t)
+        count = soft_clean(q, t, level, width, lattice, excess, weight, pixels)
+        if count == 0:
+            continue
+        has_light[event] = True
+        context[event, NOISE] = math.log(width)
+        zero_ns = core_moments(weight, t, pixels[:count], lattice, tapered, core)
+        if not is_aligned:
+            _sample_grid(q, t, zero_ns, lattice, grid_deg, images[event])
+            continue
+        hillas.moments(weight, t, pixels[:count], lattice, whole)
+        zoom = _orient(core, whole, origin_deg[event], axes[event], context[event])
+        _sample_aligned(
+            q,
+            t,
+            excess,
+            weight,
+            zero_ns,
+            width,
+            zoom,
+            origin_deg[event],
+            axes[event],
+            lattice,
+            images[event],
+        )
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _orient(
+    core: np.ndarray, whole: np.ndarray, origin: np.ndarray, axes: np.ndarray, context: np.ndarray
+) -> float:
+    """Point both axes towards the camera's centre, describe the light, and return the zoom."""
+    x, y = core[hillas.X], core[hillas.Y]
+    cos, sin = math.cos(core[hillas.PSI]), math.sin(core[hillas.PSI])
+    along, across = -x * cos - y * sin, x * sin - y * cos
+    forward, sideways = math.copysign(1, along), math.copysign(1, across)
+    origin[0], origin[1] = x, y
+    axes[0, 0], axes[0, 1] = forward * cos, forward * sin
+    axes[1, 0], axes[1, 1] = -sideways * sin, sideways * cos
+
+    length, width = core[hillas.LENGTH], core[hillas.WIDTH]
+    zoom = min(max(length / 0.3, 1.0), 2.0)
+    context[2] = math.log10(core[hillas.INTENSITY] + 1) * 2 - 4.5
+    context[3] = math.log((whole[hillas.INTENSITY] + 1) / (core[hillas.INTENSITY] + 1)) * 3
+    context[4], context[5] = 2 * math.log(length + 0.02) + 3.5, 3 * math.log(width + 0.02) + 7
+    context[6] = 1.5 * math.log(whole[hillas.LENGTH] + 0.02) + 2
+    context[7] = 2 * math.log(whole[hillas.WIDTH] + 0.02) + 4
+    if length > 1e-3:
+        trust = length**2 / (length**2 + 0.03**2)  # one or two pixels have no shape
+        context[8] = trust * forward * math.tanh(core[hillas.SKEWNESS] / 2) * 3
+        context[9] = trust * (math.log(min(core[hillas.KURTOSIS], 50.0)) - 1) * 2
+        context[10] = trust * forward * math.asinh(core[hillas.TIME_GRADIENT] / 3)
+    context[11] = 3 * math.sqrt(core[hillas.LEAKAGE])
+    context[12], context[13] = 2 * abs(along) - 1.5, 2 * abs(across) - 1.5
+    context[14], context[15] = 2 * math.hypot(x, y) - 2.5, 3 * (zoom - 1)
+    return zoom
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _sample_aligned(
+    charge: np.ndarray,
+    time: np.ndarray,
+    excess: np.ndarray,
+    weight: np.ndarray,
+    zero_ns: float,
+    width: float,
+    zoom: float,
+    origin: np.ndarray,
+    axes: np.ndarray,
+    lattice: Lattice,
+    image: np.ndarray,
+) -> None:
+    """Channels: charge over the noise level, confirmed charge, time where lit, missing pixels."""
+    last = len(charge) - 1
+    for row in range(ALONG):
+        for column in range(ACROSS):
+            along, across = zoom * _ALONG_DEG[row], zoom * _ACROSS_DEG[column]
+            x = origin[0] + along * axes[0, 0] + across * axes[1, 0]
+            y = origin[1] + along * axes[0, 1] + across * axes[1, 1]
+            a, b, c, share_a, share_b, share_c = surrounding_pixels(
+                lattice.to_cell, lattice.pixel_at, x, y
+            )
+            light = confirmed = lag = missing = 0.0
+            trust = 9 * width * width
+            for pixel, share in ((a, share_a), (b, share_b), (c, share_c)):
+                inside = min(pixel, last)
+                light += share * excess[pixel]
+                confirmed += share * weight[pixel]
+                power = share * max(excess[pixel], 0.0) ** 2
+                lag += power * min(max(time[inside] - zero_ns, -_MAX_LAG_NS), _MAX_LAG_NS)
+                trust += power
+                missing += share * ((pixel > last) | is_dead(charge[inside], time[inside]))
+            image[0, row, column], image[1, row, column] = light / 4, confirmed / 4
+            image[2, row, column], image[3, row, column] = 0.6 * lag / trust, missing
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _sample_grid(
+    charge: np.ndarray,
+    time: np.ndarray,
+    zero_ns: float,
+    lattice: Lattice,
+    grid_deg: np.ndarray,
+    image: np.ndarray,
+) -> None:
+    """Channels: charge as it is stored, and peak time from the shower's own."""
+    for row in range(GRID_SIZE):
+        for column in range(GRID_SIZE):
+            a, b, c, share_a, share_b, share_c = surrounding_pixels(
+                lattice.to_cell, lattice.pixel_at, grid_deg[row], grid_deg[column]
+            )
+            light = lag = 0.0
+            for pixel, share in ((a, share_a), (b, share_b), (c, share_c)):
+                if pixel < len(charge) and not is_dead(charge[pixel], time[pixel]):
+                    light += share * charge[pixel]
+                    lag += share * (time[pixel] - zero_ns)
+            image[0, row, column], image[1, row, column] = light, lag

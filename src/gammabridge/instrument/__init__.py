@@ -1,0 +1,1 @@
+"""Cameras, the LST-1 telescope, and sky and camera frames."""

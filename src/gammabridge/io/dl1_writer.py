@@ -1,0 +1,210 @@
+"""Writing one LST's events as ctapipe DL1."""
+
+from typing import Any
+
+import h5py
+import numpy as np
+
+from gammabridge.core.events import EventBatch, Thrown
+from gammabridge.instrument import lst
+from gammabridge.io import layout
+from gammabridge.io.headers import write_provenance, write_reference_headers
+from gammabridge.io.tables import TAI_MINUS_UTC_S, TableWriter, in_units
+
+TEL_ID = 1
+
+_TIME = {"TRANSFORM": "time", "TIME_FORMAT": "ctao_high_res", "TIME_SCALE": "tai"}
+
+
+def _enum(name: str) -> dict[str, Any]:
+    """ctapipe stores an enum column's class by name, in pickle's notation."""
+    return {"TRANSFORM": "enum", "ENUM": np.bytes_(f"cctapipe.containers\n{name}\np0\n.")}
+
+
+def _high_resolution(unix_s: np.ndarray) -> np.ndarray:
+    fraction, seconds = np.modf(unix_s + TAI_MINUS_UTC_S)
+    return np.column_stack([seconds, fraction * 4e9]).astype(np.uint32)
+
+
+class Dl1Writer:
+    """Appends batches to an open file, which one of the two `finish` methods completes."""
+
+    def __init__(self, file: h5py.File, obs_id: int, provenance: dict[str, Any]) -> None:
+        self._file, self._obs_id, self._provenance = file, np.int32(obs_id), provenance
+        trigger = {"time": _TIME, "event_type": _enum("EventType")}
+        mask = {"tels_with_trigger": {"TRANSFORM": "tel_list_to_mask"}}
+        self._trigger = TableWriter(file, layout.TRIGGER, None, trigger | mask)
+        self._telescope_trigger = TableWriter(file, layout.TELESCOPE_TRIGGER, None, trigger)
+        self._images = TableWriter(file, layout.of_telescope(layout.IMAGES, TEL_ID))
+        self._showers = shower_writer(file, layout.SHOWERS)
+        _write_instrument(file)
+
+    def append(self, events: EventBatch) -> None:
+        ids = {"obs_id": events.obs_id.astype(np.int32), "event_id": events.event_id}
+        tel_ids = {**ids, "tel_id": np.int16(TEL_ID)}
+        time, kind = _high_resolution(events.time_s), events.event_type.astype(np.int64)
+        everyone = np.ones((len(events), 1), bool)
+        self._trigger.append(**ids, time=time, tels_with_trigger=everyone, event_type=kind)
+        self._telescope_trigger.append(**tel_ids, time=time, event_type=kind, n_trigger_pixels=-1)
+        charge, peak_time = events.images()
+        self._images.append(**tel_ids, image=charge, peak_time=peak_time, is_valid=True)
+        if events.truth is not None:
+            append_showers(self._showers, events)
+
+    def finish_simulation(
+        self,
+        pointing_rad: tuple[float, float],
+        source_rad: tuple[float, float],
+        thrown: Thrown,
+        reuse: int,
+        energy_edges_tev: np.ndarray,
+        thrown_histogram: np.ndarray,
+    ) -> None:
+        alt, az = np.float32(pointing_rad[0]), np.float32(pointing_rad[1])
+        units = in_units(telescope_pointing_azimuth="rad", telescope_pointing_altitude="rad")
+        path = layout.of_telescope(layout.FIXED_POINTING, TEL_ID)
+        TableWriter(self._file, path, None, units).append(
+            obs_id=self._obs_id,
+            tel_id=TEL_ID,
+            telescope_pointing_azimuth=az,
+            telescope_pointing_altitude=alt,
+        )
+        self._write_run(source_rad, thrown, reuse)
+        units = in_units(bins_energy="TeV", bins_core_dist="m")
+        TableWriter(self._file, layout.SHOWER_DISTRIBUTION, None, units).append(
+            obs_id=self._obs_id,
+            hist_id=6,  # sim_telarray's number for this histogram
+            n_entries=thrown.n_showers,
+            bins_energy=energy_edges_tev[None],
+            bins_core_dist=np.array([[0, thrown.scatter_radius_m]]),
+            histogram=thrown_histogram.astype(float)[None, :, None],
+        )
+        self._finish(np.degrees(pointing_rad), frame=0, span_s=np.zeros(2), is_simulation=True)
+
+    def finish_observation(
+        self, dec_ra_deg: np.ndarray, time_s: np.ndarray, alt_rad: np.ndarray, az_rad: np.ndarray
+    ) -> None:
+        """`time_s` samples the telescope's track from the file's start to its end."""
+        attributes = in_units(azimuth="rad", altitude="rad") | {"time": _TIME}
+        path = layout.of_telescope(layout.MOVING_POINTING, TEL_ID)
+        TableWriter(self._file, path, None, attributes).append(
+            time=_high_resolution(time_s), azimuth=az_rad, altitude=alt_rad
+        )
+        self._finish(dec_ra_deg, frame=1, span_s=time_s[[0, -1]], is_simulation=False)
+
+    def _write_run(self, source_rad: tuple[float, float], thrown: Thrown, reuse: int) -> None:
+        units = in_units(
+            **dict.fromkeys(("energy_range_min", "energy_range_max"), "TeV"),
+            **dict.fromkeys(("min_alt", "max_alt", "min_az", "max_az"), "rad"),
+            **dict.fromkeys(("min_viewcone_radius", "max_viewcone_radius"), "deg"),
+            **dict.fromkeys(("min_scatter_range", "max_scatter_range", "prod_site_alt"), "m"),
+        )
+        TableWriter(self._file, layout.RUNS, None, units).append(
+            obs_id=self._obs_id,
+            run_number=self._obs_id,
+            energy_range_min=thrown.energy_min_tev,
+            energy_range_max=thrown.energy_max_tev,
+            spectral_index=thrown.spectral_index,
+            n_showers=thrown.n_showers // reuse,
+            shower_reuse=reuse,
+            **dict.fromkeys(("min_alt", "max_alt"), source_rad[0]),
+            **dict.fromkeys(("min_az", "max_az"), source_rad[1]),
+            diffuse=int(thrown.viewcone_deg > 0),
+            min_viewcone_radius=0.0,
+            max_viewcone_radius=thrown.viewcone_deg,
+            min_scatter_range=0.0,
+            max_scatter_range=thrown.scatter_radius_m,
+            core_pos_mode=1,
+            prod_site_alt=lst.SITE_HEIGHT_M,
+        )
+
+    def _finish(
+        self, lat_lon_deg: np.ndarray, frame: int, span_s: np.ndarray, is_simulation: bool
+    ) -> None:
+        block = {"sb_id": np.uint64(self._obs_id), "producer_id": np.bytes_("gammabridge")}
+        attributes = in_units(
+            subarray_pointing_lat="deg", subarray_pointing_lon="deg", actual_duration="s"
+        ) | {"subarray_pointing_frame": _enum("CoordinateFrameType"), "actual_start_time": _TIME}
+        path = "/configuration/observation/observation_block"
+        TableWriter(self._file, path, None, attributes).append(
+            obs_id=np.uint64(self._obs_id),
+            **block,
+            subarray_pointing_lat=lat_lon_deg[0],
+            subarray_pointing_lon=lat_lon_deg[1],
+            subarray_pointing_frame=frame,
+            actual_start_time=_high_resolution(span_s[:1]),
+            actual_duration=span_s[1] - span_s[0],
+        )
+        TableWriter(self._file, "/configuration/observation/scheduling_block").append(**block)
+        write_provenance(self._file, self._provenance)
+        write_reference_headers(
+            self._file, self._provenance, "DL1_IMAGES", is_simulation, int(self._obs_id)
+        )
+
+
+def shower_writer(file: h5py.File, path: str) -> TableWriter:
+    units = in_units(
+        true_energy="TeV", true_alt="deg", true_az="deg", true_core_x="m", true_core_y="m"
+    )
+    return TableWriter(file, path, None, units)
+
+
+def append_showers(table: TableWriter, events: EventBatch) -> None:
+    truth = events.labels()
+    table.append(
+        obs_id=events.obs_id.astype(np.int32),
+        event_id=events.event_id,
+        true_energy=truth.energy_tev.astype(float),
+        true_alt=np.degrees(truth.alt_rad, dtype=float),
+        true_az=np.degrees(truth.az_rad, dtype=float),
+        true_core_x=truth.core_north_m.astype(float),
+        true_core_y=truth.core_west_m.astype(float),
+        true_shower_primary_id=truth.particle.astype(np.int64),
+    )
+
+
+def _write_instrument(file: h5py.File) -> None:
+    camera, name = lst.lst_camera(), np.bytes_("LST")
+    site = {f"reference_itrs_{axis}": m for axis, m in zip("xyz", lst.SITE_ITRS_M, strict=True)}
+    position = dict.fromkeys(("pos_x", "pos_y", "pos_z"), "m")
+    attributes = {"TAB_VER": "2.0", "SUBARRAY": "LST-1", "name": "LST-1", **site}
+    TableWriter(file, layout.LAYOUT, attributes, in_units(**position)).append(
+        tel_id=np.uint16(TEL_ID),
+        name=name,
+        type=name,
+        **dict.fromkeys(position, 0.0),
+        camera_name=np.bytes_(camera.name),
+        optics_name=name,
+        camera_index=0,
+        optics_index=0,
+        tel_description=np.bytes_("LST_LST_LSTCam"),
+    )
+    units = in_units(mirror_area="m**2", equivalent_focal_length="m", effective_focal_length="m")
+    TableWriter(file, layout.OPTICS, {"TAB_VER": "4.0"}, units).append(
+        optics_name=name,
+        size_type=name,
+        reflector_shape=np.bytes_("PARABOLIC"),
+        mirror_area=camera.mirror_area_m2,
+        n_mirrors=1,
+        n_mirror_tiles=lst.MIRROR_TILES,
+        equivalent_focal_length=lst.NOMINAL_FOCAL_LENGTH_M,
+        effective_focal_length=camera.focal_length_m,
+    )
+    attributes = {"TAB_VER": "2.0", "CAM_ID": camera.name, "CAM_ROT": 0.0, "PIX_TYPE": "hexagon"}
+    attributes["PIX_ROT"] = lst.PIXEL_ROTATION_DEG
+    units = in_units(pix_x="m", pix_y="m", pix_area="m**2")
+    TableWriter(file, f"{layout.CAMERAS}/geometry_0", attributes, units).append(
+        pix_id=np.arange(camera.n_pixels),
+        pix_x=camera.pixel_x_m,
+        pix_y=camera.pixel_y_m,
+        pix_area=np.sqrt(3) / 2 * lst.PIXEL_SPACING_M**2,
+    )
+    step_ns = 0.125
+    time_ns = np.arange(0, 20, step_ns)
+    attributes = {"TAB_VER": "3.0", "CAM_ID": camera.name, "NCHAN": 1, "NPIXELS": camera.n_pixels}
+    attributes |= {"NSAMPLES": lst.SAMPLES, "REFWIDTH": step_ns, "SAMPFREQ": 1.0}
+    units = in_units(reference_pulse_sample_time="ns")
+    TableWriter(file, f"{layout.CAMERAS}/readout_0", attributes, units).append(
+        reference_pulse_shape_channel0=lst.pulse_shape(time_ns - 6),
+        reference_pulse_sample_time=time_ns,
+    )

@@ -1,0 +1,155 @@
+"""Writing DL2 in the family of the DL1 file that it comes from."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from gammabridge.core.events import Predictions
+from gammabridge.instrument import frames
+from gammabridge.io import layout
+from gammabridge.io.cameras import read_telescopes
+from gammabridge.io.ctapipe import ArrayEvents
+from gammabridge.io.dl1 import Dl1File
+from gammabridge.io.headers import write_provenance, write_reference_headers
+from gammabridge.io.tables import Table, TableWriter, create_hdf5, in_units
+
+# Everything else in the input is kept: configuration, triggers, monitoring, thrown showers.
+_BULK = {
+    "/r0",
+    "/r1",
+    "/dl0/event",
+    "/dl1/event/telescope/image",
+    layout.IMAGES,
+    layout.LST_PARAMETERS,
+    layout.LST_DL2,
+    "/simulation/event/telescope/images",
+}
+_KINDS = ("energy", "geometry", "classification")
+
+
+def write_dl2(
+    path: Path, dl1: Dl1File, predictions: Mapping[int, Predictions], provenance: dict[str, Any]
+) -> None:
+    """`predictions` has a row for each header row of each reconstructed telescope."""
+    ours = {layout.dl2_table(kind) for kind in _KINDS}
+    ours |= {layout.dl2_table(kind, 0).rpartition("/")[0] for kind in _KINDS}
+    with create_hdf5(path) as file:
+        _copy_except(dl1.hdf5, file, _BULK | ours)
+        if dl1.family == "lstchain":
+            _write_lstchain(file, dl1, *predictions.values())
+        else:
+            _write_ctapipe(file, dl1, predictions)
+            levels = "DL1_PARAMETERS,DL2" if layout.PARAMETERS in file else "DL2"
+            write_reference_headers(file, provenance, levels, layout.SHOWERS in file, 0)
+        write_provenance(file, provenance)
+
+
+def _copy_except(source: h5py.Group, target: h5py.Group, left_out: set[str]) -> None:
+    _copy_attributes(source, target)
+    for name in source:
+        path = f"{source.name.rstrip('/')}/{name}"
+        if path in left_out:
+            continue
+        if any(other.startswith(f"{path}/") for other in left_out):
+            _copy_except(source[name], target.create_group(name), left_out)
+            if not len(target[name]):  # ctapipe takes a group for a promise of its tables
+                del target[name]
+        else:
+            source.copy(name, target)
+
+
+def _copy_attributes(source: h5py.HLObject, target: h5py.HLObject) -> None:
+    for name in source.attrs:
+        if not name.endswith("_FILL") and name != "NROWS":
+            target.attrs.create(name, source.attrs[name], dtype=source.attrs.get_id(name).dtype)
+
+
+def _write_lstchain(file: h5py.File, dl1: Dl1File, predictions: Predictions) -> None:
+    header = dl1.streams[0].header
+    parameters = Table(dl1.hdf5, layout.LST_PARAMETERS)
+    added = {
+        "alt_tel": header.pointing_alt_rad,  # with its gaps filled
+        "az_tel": header.pointing_az_rad,
+        "reco_energy": predictions.energy_tev,
+        "reco_alt": predictions.alt_rad,
+        "reco_az": predictions.az_rad,
+        "gammaness": predictions.gammaness,
+    }
+    if "dragon_time" in parameters and "delta_t" not in parameters:
+        added["delta_t"] = np.diff(header.time_s, prepend=header.time_s[:1])
+    units = in_units(alt_tel="rad", az_tel="rad", reco_energy="TeV", reco_alt="rad", reco_az="rad")
+    table = TableWriter(file, layout.LST_DL2, None, units)
+    start = 0
+    for piece in parameters.pieces():
+        rows = slice(start, start + len(piece))
+        columns = {name: piece[name] for name in parameters.names}
+        table.append(**columns | {name: v[rows].astype(float) for name, v in added.items()})
+        start = rows.stop
+    written = dict(file[layout.LST_DL2].attrs)
+    _copy_attributes(parameters.dataset, file[layout.LST_DL2])
+    file[layout.LST_DL2].attrs.update({key: written[key] for key in written if "UNIT" in key})
+
+
+def _write_ctapipe(file: h5py.File, dl1: Dl1File, predictions: Mapping[int, Predictions]) -> None:
+    array = ArrayEvents(dl1.hdf5)
+    tel_ids = sorted(read_telescopes(dl1.hdf5))
+    n_events = len(array.time_s)
+    took_part = np.zeros((n_events, len(tel_ids)), bool)
+    # Array events get the intensity-weighted mean of their telescopes' results.
+    weight_sum, log_energy, gammaness, light, lit = np.zeros((5, n_events))
+    direction = np.zeros((n_events, 3))
+    for stream in dl1.streams:
+        if stream.tel_id not in predictions:
+            continue
+        ids = {"obs_id": stream.header.obs_id, "event_id": stream.header.event_id}
+        own = predictions[stream.tel_id]
+        _write_tables(file, ids, own, stream.tel_id, {})
+        rows = array.index.find(ids)
+        took_part[rows, tel_ids.index(stream.tel_id)] = True
+        light[rows] += np.nan_to_num(own.intensity_pe)
+        lit[rows] += np.isfinite(own.intensity_pe)
+        rows, own = rows[own.is_valid], own[own.is_valid]
+        weight = np.fmax(own.intensity_pe, 1).astype(float)
+        weight_sum[rows] += weight
+        log_energy[rows] += weight * np.log(own.energy_tev)
+        gammaness[rows] += weight * own.gammaness
+        direction[rows] += weight[:, None] * frames.direction(own.alt_rad, own.az_rad)
+    with np.errstate(invalid="ignore"):
+        alt, az = frames.alt_az(direction / weight_sum[:, None])
+        mean = Predictions(
+            np.exp(log_energy / weight_sum), alt, az, gammaness / weight_sum, light / lit
+        )
+    _write_tables(file, array.ids, mean, None, {"telescopes": took_part})
+
+
+def _write_tables(
+    file: h5py.File,
+    ids: dict[str, np.ndarray],
+    predictions: Predictions,
+    tel_id: int | None,
+    shared: dict[str, np.ndarray],
+) -> None:
+    values = {
+        "energy": {"energy": predictions.energy_tev},
+        "geometry": {
+            "alt": np.degrees(predictions.alt_rad),
+            "az": np.degrees(predictions.az_rad),
+            "average_intensity": predictions.intensity_pe,
+        },
+        "classification": {"prediction": predictions.gammaness},
+    }
+    prefix = layout.PREFIX if tel_id is None else f"{layout.PREFIX}_tel"
+    keys = ids if tel_id is None else {**ids, "tel_id": np.int16(tel_id)}
+    attributes = in_units(
+        **{f"{prefix}_energy": "TeV", f"{prefix}_alt": "deg", f"{prefix}_az": "deg"}
+    )
+    attributes[f"{prefix}_telescopes"] = {"TRANSFORM": "tel_list_to_mask"}
+    for kind in _KINDS:
+        columns = {name: column.astype(float) for name, column in values[kind].items()}
+        columns |= {"is_valid": predictions.is_valid, **shared}
+        TableWriter(file, layout.dl2_table(kind, tel_id), None, attributes).append(
+            **keys, **{f"{prefix}_{name}": column for name, column in columns.items()}
+        )

@@ -1,0 +1,40 @@
+"""A backbone and its task heads."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from gammabridge.core.config import Config
+
+
+class Network(nn.Module):
+    """`backbone(images, context)` gives flat features; `heads(features, context)` the outputs.
+
+    Pointing reaches only the regression heads. In the features it would tell the domains apart
+    for free, and in the class head it would give away labels simulated at other pointings.
+    """
+
+    def __init__(
+        self, backbone: nn.Module, heads: nn.Module, n_features: int, last_shared: nn.Parameter
+    ) -> None:
+        super().__init__()
+        self.backbone, self.heads, self.n_features = backbone, heads, n_features
+        self._last_shared = (last_shared,)  # in a tuple, or it would be stored twice
+
+    @property
+    def last_shared(self) -> nn.Parameter:
+        """The weights of the last layer that all tasks share."""
+        return self._last_shared[0]
+
+    def forward(self, images: Tensor, context: Tensor) -> Tensor:
+        outputs: Tensor = self.heads(self.backbone(images, context), context)
+        return outputs
+
+
+class NetworkConfig(Config):
+    view: ClassVar[str]  # a key of `image.views.IMAGE_SHAPES`
+    learning_rate: ClassVar[float]
+    inference_batch: ClassVar[int]  # as many events as keep the activations in a core's cache
+
+    def build(self, image_shape: tuple[int, int, int], n_context: int) -> Network:
+        raise NotImplementedError

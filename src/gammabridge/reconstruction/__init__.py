@@ -1,0 +1,1 @@
+"""Reconstructors, the model file and the streaming predictor."""

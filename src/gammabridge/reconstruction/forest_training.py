@@ -1,0 +1,149 @@
+"""From labelled events to a forest's model file."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from gammabridge.core.config import Config, method_config, within
+from gammabridge.core.errors import GammabridgeError
+from gammabridge.core.events import EventBatch
+from gammabridge.core.methods import MODELS
+from gammabridge.core.parallel import ordered_map, usable_cores
+from gammabridge.core.progress import note, progress_bar
+from gammabridge.datasets.split import held_out_showers, require_both_classes
+from gammabridge.image.added_noise import AddedNoise
+from gammabridge.image.cleaning import BOUNDARY_PE, PICTURE_PE
+from gammabridge.image.hillas import image_parameters
+from gammabridge.instrument import frames
+from gammabridge.reconstruction.forest import POINTING, REGRESSIONS, ellipses, with_regressions
+from gammabridge.reconstruction.model_file import write_model
+from gammabridge.reconstruction.trees import Trees
+from gammabridge.reconstruction.validity import SAMPLE_EVENTS, Validity
+from gammabridge.training.config import Recipe
+
+MAX_EVENTS = 5_000_000  # beyond this the trees outgrow the limit on model files
+
+_SAME_POINTING = 0.02  # in radians of altitude, and in the sine of the azimuth
+
+
+class Forest(Config):
+    trees: Annotated[int, within(1, 1000)] = 50  # for regressions; classifiers get twice as many
+    depth: Annotated[int, within(1, 100)] = 30
+    leaf: Annotated[int, within(1, 10_000)] = 10
+    picture_pe: Annotated[float, within(1, 1000)] = PICTURE_PE
+    boundary_pe: Annotated[float, within(0.5, 1000)] = BOUNDARY_PE
+    min_intensity_pe: Annotated[float, within(0, 100_000)] = 50.0
+
+    @model_validator(mode="after")
+    def _check_thresholds(self) -> Self:
+        if self.boundary_pe > self.picture_pe:
+            raise ValueError("boundary_pe must not be above picture_pe.")
+        return self
+
+
+def train_forest(
+    recipe: Recipe,
+    batches: Iterable[EventBatch],
+    added_noise: AddedNoise | None,
+    out: Path,
+    provenance: dict[str, Any],
+) -> None:
+    config: Forest = method_config(MODELS, recipe.model)
+    events, samples = _parametrise(batches, config, added_noise)
+    found = ellipses(events, image_parameters(events), config.min_intensity_pe)
+    events, features = events[found.rows], found.features
+    truth = events.labels()
+    require_both_classes(truth)
+    is_gamma = truth.is_gamma
+    pointing = events.pointing_alt_rad, events.pointing_az_rad
+    to_source = frames.sky_to_field(truth.alt_rad, truth.az_rad, *pointing) - found.centroid_deg
+    along = (to_source * found.axis).sum(axis=1)
+    labels = {"energy": np.log10(truth.energy_tev), "disp": np.abs(along), "sign": along > 0}
+
+    with progress_bar(f"Training {out.stem}", 2 * len(REGRESSIONS) + 1) as advance:
+
+        def grow(table: np.ndarray, answers: np.ndarray, balanced: bool = False) -> Trees:
+            trees = _grow(table, answers, config, recipe.seed, balanced)
+            advance(1)
+            return trees
+
+        def regressions(rows: np.ndarray) -> dict[str, Trees]:
+            return {name: grow(features[rows], labels[name][rows]) for name in REGRESSIONS}
+
+        # The classifier learns from regressions on showers that those never saw.
+        is_unseen = held_out_showers(truth, 0.5) | ~is_gamma
+        table = with_regressions(regressions(~is_unseen), features[is_unseen])
+        if _point_differently(features[is_gamma, POINTING], features[~is_gamma, POINTING]):
+            note("Gammas and protons point differently, so gammaness does not use the pointing.")
+            table[:, POINTING] = 0
+        forests = regressions(is_gamma) | {"gammaness": grow(table, is_gamma[is_unseen], True)}
+
+    header = {
+        "kind": "forest",
+        "recipe": recipe.model_dump(include={"model", "match_noise", "poisson_pe", "seed"}),
+        "validity": asdict(Validity.of_training(events, samples)),
+        "training": {
+            "source_events": len(events),
+            "added_noise": added_noise and asdict(added_noise),
+        },
+        "provenance": provenance,
+    }
+    arrays = {f"{n}.{key}": a for n, trees in forests.items() for key, a in vars(trees).items()}
+    write_model(out, header, events.camera, arrays)
+
+
+def _parametrise(
+    batches: Iterable[EventBatch], config: Forest, added_noise: AddedNoise | None
+) -> tuple[EventBatch, list[EventBatch]]:
+    """All events as parameters, and a sample of them as images if they have any."""
+
+    def reduce(events: EventBatch) -> tuple[EventBatch, EventBatch]:
+        events = added_noise.apply(events) if added_noise else events
+        parameters = image_parameters(events, config.picture_pe, config.boundary_pe)
+        first = replace(events[np.arange(min(len(events), 16))], parameters=None)
+        return replace(events.without_images(), parameters=parameters), first
+
+    parts: list[EventBatch] = []
+    firsts: list[EventBatch] = []
+    n_events, stride = 0, 1
+    for index, (part, first) in enumerate(ordered_map(reduce, batches)):
+        parts.append(part)
+        n_events += len(part)
+        if n_events > MAX_EVENTS:
+            raise GammabridgeError(
+                f"A forest trains on {MAX_EVENTS:,} events at most. Give fewer files."
+            )
+        if first.charge_pe is not None and index % stride == 0:
+            firsts.append(first)
+        if 8 * len(firsts) > SAMPLE_EVENTS:
+            firsts, stride = firsts[::2], 2 * stride
+    if not n_events:
+        raise GammabridgeError("The files hold no shower events to train on. Give other files.")
+    return EventBatch.concatenate(parts), [EventBatch.concatenate(firsts)] if firsts else []
+
+
+def _point_differently(gammas: np.ndarray, protons: np.ndarray) -> bool:
+    """Whether either class has a pointing that the other lacks, which would give labels away."""
+    a, b = (np.unique(p.round(3), axis=0)[:2000] for p in (gammas, protons))
+    apart = np.abs(a[:, None] - b).max(axis=2)
+    return bool(max(apart.min(axis=0).max(), apart.min(axis=1).max()) > _SAME_POINTING)
+
+
+def _grow(
+    table: np.ndarray, answers: np.ndarray, config: Forest, seed: int, balanced: bool
+) -> Trees:
+    # Imported here, because reading a recipe imports this module.
+    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+    shared = {"max_depth": config.depth, "min_samples_leaf": config.leaf, "random_state": seed}
+    shared["n_jobs"] = usable_cores()
+    if answers.dtype == bool and answers.any() and not answers.all():
+        weights = "balanced" if balanced else None
+        forest = RandomForestClassifier(2 * config.trees, class_weight=weights, **shared)
+    else:
+        forest = RandomForestRegressor(config.trees, max_features=0.5, **shared)
+    return Trees.from_sklearn(forest.fit(table, answers))

@@ -1,0 +1,80 @@
+"""The model file: safetensors arrays, and one JSON header that says what they are for."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from gammabridge.core.errors import GammabridgeError
+from gammabridge.core.events import Camera
+from gammabridge.core.files import PathLike, existing_file, write_bytes
+
+FORMAT_VERSION = 1
+MAX_MODEL_BYTES = 4 << 30
+
+_HEADER, _CHECKSUM, _VERSION = "gammabridge", "sha256", "format_version"
+_PIXELS = "camera.pixel_xy_m"
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    header: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+    checksum: str
+
+    @property
+    def camera(self) -> Camera:
+        x, y = self.arrays[_PIXELS]
+        return Camera(pixel_x_m=x, pixel_y_m=y, **self.header["camera"])
+
+    def section(self, prefix: str) -> dict[str, np.ndarray]:
+        arrays = self.arrays.items()
+        return {key.removeprefix(prefix): value for key, value in arrays if key.startswith(prefix)}
+
+
+def write_model(
+    path: Path, header: dict[str, Any], camera: Camera, arrays: dict[str, np.ndarray]
+) -> None:
+    optics = {key: value for key, value in vars(camera).items() if not key.startswith("pixel_")}
+    text = json.dumps({_VERSION: FORMAT_VERSION, **header, "camera": optics})
+    arrays = {_PIXELS: np.stack([camera.pixel_x_m, camera.pixel_y_m]), **arrays}
+    arrays = {key: np.require(array, requirements="C") for key, array in arrays.items()}
+    metadata = {_VERSION: str(FORMAT_VERSION), _HEADER: text, _CHECKSUM: _checksum(text, arrays)}
+    write_bytes(path, save(arrays, metadata))
+
+
+def read_model(path: PathLike) -> ModelFile:
+    file = existing_file(path)
+    if file.stat().st_size > MAX_MODEL_BYTES:
+        raise GammabridgeError(f"{file} is over 4 GB, too large for a model. Is it a data file?")
+    remedy = "Give a file that 'gammabridge train' wrote, or copy it again."
+    try:
+        with safe_open(file, "numpy") as opened:
+            metadata = opened.metadata() or {}
+            if _HEADER not in metadata:
+                raise GammabridgeError(f"{file} is not a gammabridge model. {remedy}")
+            if metadata.get(_VERSION) != str(FORMAT_VERSION):
+                raise GammabridgeError(
+                    f"{file} has model format {metadata.get(_VERSION)}, and this release reads "
+                    f"format {FORMAT_VERSION}. Upgrade gammabridge."
+                )
+            arrays = {key: opened.get_tensor(key) for key in opened.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError, TypeError, AttributeError) as error:
+        raise GammabridgeError(f"{file} is damaged, or is not a model file. {remedy}") from error
+    if metadata.get(_CHECKSUM) != _checksum(metadata[_HEADER], arrays):
+        raise GammabridgeError(f"{file} is damaged: its checksum does not match. {remedy}")
+    return ModelFile(file, json.loads(metadata[_HEADER]), arrays, metadata[_CHECKSUM])
+
+
+def _checksum(header: str, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(header.encode())
+    for key, array in sorted(arrays.items()):
+        digest.update(f"{key}{array.dtype}{array.shape}".encode())
+        digest.update(array.data)
+    return digest.hexdigest()

@@ -1,0 +1,68 @@
+"""The side of a stored network that needs torch: exporting it, and running it as a reference."""
+
+import io
+import threading
+import warnings
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gammabridge.image.views import IMAGE_SHAPES, N_CONTEXT
+from gammabridge.nets.network import Network
+from gammabridge.reconstruction.model_file import ModelFile
+from gammabridge.reconstruction.network import GRAPH, WEIGHTS, Runner
+from gammabridge.training.module import build_network
+
+_RESULTS = ("outputs", "features")
+_CPU_BATCH = 64
+
+
+class _WithFeatures(nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.network.backbone(images, context)
+        return self.network.heads(features, context), features
+
+
+def network_arrays(network: Network, view: str) -> dict[str, np.ndarray]:
+    """The weights, and the same network as an ONNX graph, so that `predict` starts at once."""
+    graph, inputs = io.BytesIO(), ("images", "context")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the tracing exporter is deprecated, but far quicker
+        torch.onnx.export(
+            _WithFeatures(network).eval(),
+            (torch.zeros(2, *IMAGE_SHAPES[view]), torch.zeros(2, N_CONTEXT)),
+            graph,  # type: ignore[arg-type]
+            input_names=inputs,
+            output_names=_RESULTS,
+            dynamic_axes={name: {0: "event"} for name in inputs + _RESULTS},
+            opset_version=17,
+            dynamo=False,
+        )
+    weights = {WEIGHTS + key: value.numpy() for key, value in network.state_dict().items()}
+    return {GRAPH: np.frombuffer(graph.getvalue(), np.uint8), **weights}
+
+
+def torch_runner(file: ModelFile) -> Runner:
+    network = build_network(file.header["recipe"]["model"])
+    network.load_state_dict({key: torch.tensor(v) for key, v in file.section(WEIGHTS).items()})
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model, lock = _WithFeatures(network).to(device).eval(), threading.Lock()
+
+    def run(images: np.ndarray, context: np.ndarray, wanted: str) -> np.ndarray:
+        size = len(images) if device == "cuda" else _CPU_BATCH
+        # cuDNN would otherwise round to TF32, and results would depend on the batch's size.
+        with (
+            lock,
+            torch.inference_mode(),
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        ):
+            parts = (torch.from_numpy(a).to(device).split(size) for a in (images, context))
+            results = [model(*part)[_RESULTS.index(wanted)] for part in zip(*parts, strict=True)]
+            return torch.cat(results).cpu().numpy()
+
+    return run

@@ -1,0 +1,66 @@
+"""What every model looks like to the rest of the program."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+
+import numpy as np
+
+from gammabridge.core.errors import GammabridgeError, suggest
+from gammabridge.core.events import EventBatch, Predictions
+from gammabridge.core.files import PathLike
+from gammabridge.instrument.lattice import same_telescope
+from gammabridge.reconstruction.model_file import ModelFile, read_model
+from gammabridge.reconstruction.validity import Validity
+
+BACKENDS = ("onnx", "torch")
+
+_KINDS = {"network": "NetworkReconstructor", "forest": "ForestReconstructor"}
+
+
+class Reconstructor:
+    """Threads may share one."""
+
+    needs_images = True
+
+    def __init__(self, file: ModelFile, backend: str) -> None:
+        self.file, self.backend = file, backend
+        self.camera = file.camera
+        self.validity = Validity(**file.header["validity"])
+        self._fitting = {self.camera}
+
+    def predict(self, events: EventBatch) -> Predictions:
+        """One row for each event, NaN for those that are not showers."""
+        if events.camera not in self._fitting:
+            if not same_telescope(events.camera, self.camera):
+                raise GammabridgeError(
+                    f"{self.file.path} is for {self.camera}, not {events.camera}."
+                )
+            self._fitting.add(events.camera)
+        if self.needs_images and events.charge_pe is None:
+            raise GammabridgeError(f"{self.file.path} needs images, and these events have none.")
+        predictions = Predictions.missing(len(events))
+        is_shower = events.is_shower
+        if is_shower.any():
+            showers = replace(events if is_shower.all() else events[is_shower], truth=None)
+            predictions[is_shower] = self._predict_showers(showers)
+        is_invalid = ~predictions.is_valid
+        for name in ("energy_tev", "alt_rad", "az_rad", "gammaness"):
+            getattr(predictions, name)[is_invalid] = np.nan
+        return predictions
+
+    def _predict_showers(self, events: EventBatch) -> Predictions:
+        raise NotImplementedError
+
+
+def load_model(path: PathLike, backend: str = "onnx") -> Reconstructor:
+    """Open a model file. `backend` runs a network: `torch` is the reference, and uses a GPU."""
+    if backend not in BACKENDS:
+        raise GammabridgeError(f"Unknown back end '{backend}'. {suggest(backend, BACKENDS)}")
+    file = read_model(path)
+    kind = file.header["kind"]
+    if kind not in _KINDS:
+        raise GammabridgeError(f"{file.path} holds a '{kind}' model. Upgrade gammabridge.")
+    module = import_module(f"gammabridge.reconstruction.{kind}")
+    reconstructor: Callable[[ModelFile, str], Reconstructor] = getattr(module, _KINDS[kind])
+    return reconstructor(file, backend)

@@ -1,0 +1,77 @@
+"""What to simulate, and the ranges within which the simulator holds."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import model_validator
+
+from gammabridge.core.config import Config, within
+
+MAX_ZENITH_DEG = 50.0
+MAX_EVENTS = 10_000_000
+
+Particle = Literal["gamma", "gamma-diffuse", "proton"]
+Seed = Annotated[int, within(0, 2**32 - 1)]
+
+_GAMMA = {"energy_min_tev": 0.01, "energy_max_tev": 50.0, "scatter_radius_m": 600.0}
+_DEFAULTS: dict[str, dict[str, float]] = {
+    "gamma": _GAMMA | {"viewcone_deg": 0.0, "offset_deg": 0.4},
+    "gamma-diffuse": _GAMMA | {"viewcone_deg": 2.5},
+    "proton": {
+        "energy_min_tev": 0.03,
+        "energy_max_tev": 100.0,
+        "scatter_radius_m": 800.0,
+        "viewcone_deg": 6.0,
+    },
+}
+
+
+class Conditions(Config):
+    """The sky and the telescope. Each option is one way in which real data shifts."""
+
+    nsb: Annotated[float, within(0.1, 30)] = 1.0  # in dark skies; the full moon is about 30
+    stars: Annotated[int, within(0, 100)] = 0
+    dead_pixels: Annotated[float, within(0, 0.5)] = 0.0
+    optical_efficiency: Annotated[float, within(0.3, 1.5)] = 1.0
+    psf_deg: Annotated[float, within(0.005, 0.1)] = 0.02
+    transmission: Annotated[float, within(0.2, 1)] = 1.0
+    time_shift_ns: Annotated[float, within(-100, 100)] = 0.0
+    time_jitter_ns: Annotated[float, within(0, 5)] = 0.0  # fixed offsets between pixels
+    extractor: Literal["local-peak", "unbiased"] = "local-peak"
+    camera_seed: Seed = 0  # places the stars, dead pixels and time offsets
+
+
+class Beam(Config):
+    """The primaries thrown at the telescope. Defaults depend on the particle."""
+
+    particle: Particle
+    zenith_deg: Annotated[float, within(0, MAX_ZENITH_DEG)] = 20.0
+    azimuth_deg: Annotated[float, within(-360, 360)] = 180.0
+    energy_min_tev: Annotated[float, within(0.005, 100)]
+    energy_max_tev: Annotated[float, within(0.02, 200)]
+    spectral_index: Annotated[float, within(-4, 0)] = -2.0
+    scatter_radius_m: Annotated[float, within(10, 2000)]
+    viewcone_deg: Annotated[float, within(0, 10)]
+    offset_deg: Annotated[float, within(0, 2.5)] = 0.0  # of the source from the pointing
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_particle_defaults(cls, values: Any) -> Any:
+        if isinstance(values, dict):
+            return _DEFAULTS.get(str(values.get("particle")), {}) | values
+        return values
+
+    @model_validator(mode="after")
+    def _check_energy_range(self) -> Self:
+        if self.energy_min_tev >= self.energy_max_tev:
+            raise ValueError("energy_min_tev must be below energy_max_tev.")
+        return self
+
+
+class Production(Config):
+    """One simulation run: a number of triggered events."""
+
+    beam: Beam
+    conditions: Conditions = Conditions()
+    events: Annotated[int, within(1, MAX_EVENTS)]
+    seed: Seed = 0
+    min_intensity_pe: Annotated[float, within(0, 100_000)] = 0.0

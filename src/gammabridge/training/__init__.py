@@ -1,0 +1,1 @@
+"""One Lightning module and one loop for every network and method."""

@@ -1,0 +1,107 @@
+"""Learning curves and checkpoints."""
+
+import copy
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from gammabridge.core.errors import GammabridgeError
+from gammabridge.core.files import atomic_output
+from gammabridge.training.module import Learner, Tensors
+
+CHECKPOINT_FORMAT = 1
+CHECKPOINT_SECONDS = 20.0
+
+_TRAINING_POINTS, _VALIDATION_POINTS = 100, 10
+
+
+class Curves(Callback):
+    """Records losses and task weights. Validation uses source events only, and selects nothing."""
+
+    def __init__(
+        self, learner: Learner, validation: list[Tensors], advance: Callable[[int], None]
+    ) -> None:
+        self._learner, self._validation, self._advance = learner, validation, advance
+        self.history: dict[str, list[dict[str, float]]] = {
+            "training": [],
+            "weights": [],
+            "validation": [],
+        }
+        self.window: list[Tensor] = []
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
+    ) -> None:
+        self._advance(1)
+        self.window.append(outputs["losses"])
+        if self._passed_one_of(_TRAINING_POINTS):
+            self._record("training", torch.stack([v.cpu() for v in self.window]).mean(dim=0))
+            self._record("weights", self._learner.balancer.weights())
+            self.window = []
+        if self._validation and self._passed_one_of(self._validation_points()):
+            self._record("validation", self._validation_losses())
+
+    def _validation_points(self) -> int:
+        """Few enough that validation costs a short run only a few per cent."""
+        return min(self._learner.steps // (5 * len(self._validation)) + 1, _VALIDATION_POINTS)
+
+    def _passed_one_of(self, points: int) -> bool:
+        step, steps = self._learner.step, self._learner.steps
+        return step * points // steps > (step - 1) * points // steps
+
+    def _record(self, curve: str, values: Tensor) -> None:
+        by_task = zip(self._learner.tasks, values.tolist(), strict=False)
+        self.history[curve].append({"step": self._learner.step, **dict(by_task)})
+
+    @torch.no_grad()
+    def _validation_losses(self) -> Tensor:
+        learner = self._learner.eval()
+        batches = ([part.to(learner.device) for part in batch] for batch in self._validation)
+        losses = [learner.losses((images, context, labels)) for images, context, labels in batches]
+        learner.train()
+        return torch.stack([torch.stack(list(loss.values())) for loss in losses]).mean(dim=0)
+
+
+class Checkpoints(Callback):
+    """Saves a state only after the step that starts from it has had sane losses."""
+
+    def __init__(self, path: Path, learner: Learner, curves: Curves) -> None:
+        self._path, self._learner, self._curves = path, learner, curves
+        self._candidate: dict[str, Any] | None = None
+        self._due = 0.0
+
+    def restore(self) -> None:
+        if not self._path.exists():
+            return
+        try:
+            state = torch.load(self._path, map_location="cpu", weights_only=True)
+            self._learner.load_state_dict(state["learner"])
+        except Exception as error:
+            raise GammabridgeError(
+                f"The checkpoint {self._path} is damaged. Delete it to train from the start."
+            ) from error
+        self._learner.step, self._learner.optimizer_state = state["step"], state["optimizer"]
+        self._curves.history, self._curves.window = state["history"], state["window"]
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if time.monotonic() >= self._due:
+            state = {
+                "format": CHECKPOINT_FORMAT,
+                "step": self._learner.step,
+                "learner": self._learner.state_dict(),
+                "optimizer": trainer.optimizers[0].state_dict(),
+                "history": self._curves.history,
+                "window": self._curves.window,
+            }
+            self._candidate = copy.deepcopy(state)
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        if self._candidate is not None:
+            with atomic_output(self._path) as partial, partial.open("wb") as file:
+                torch.save(self._candidate, file)
+            self._candidate, self._due = None, time.monotonic() + CHECKPOINT_SECONDS

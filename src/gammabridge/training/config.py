@@ -1,0 +1,56 @@
+"""A training recipe: everything but the files."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, field_validator
+
+from gammabridge.core.config import Config, resolve_method, within
+from gammabridge.core.methods import ADAPTATIONS, BALANCERS, MODELS
+
+NoiseRoute = Literal["auto", "pedestal", "monitoring", "images"]
+
+
+class Recipe(Config):
+    """`model`, `adapt` and `balance` are a method's name, or its name and options."""
+
+    model_config = ConfigDict(validate_default=True)
+
+    model: Any = "compact"
+    adapt: Any = "auto"  # `cdann` when a network has a target, and otherwise none
+    balance: Any = "uncertainty"
+    match_noise: NoiseRoute | None = None  # how to measure the target's noise, for the source
+    poisson_pe: Annotated[float, within(0, 1000)] = 0.0  # plain extra noise on the source
+    epochs: Annotated[float, within(0.001, 10_000)] = 10
+    batch_size: Annotated[int, within(2, 8192)] = 256  # for each domain
+    optimizer: Literal["adamw", "adam"] = "adamw"
+    learning_rate: Annotated[float, within(1e-9, 1e9)] | None = None  # None: the model's own
+    schedule: Literal["cosine", "constant"] = "cosine"
+    weight_decay: Annotated[float, within(0, 1)] = 0.05
+    validation_fraction: Annotated[float, within(0, 0.5)] = 0.1
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    seed: Annotated[int, within(0, 2**32 - 1)] = 0
+
+    @field_validator("model")
+    @classmethod
+    def _resolve_model(cls, choice: Any) -> Any:
+        return resolve_method(MODELS, choice)
+
+    @field_validator("adapt")
+    @classmethod
+    def _resolve_adaptation(cls, choice: Any) -> Any:
+        if choice in (None, False, "none", "auto"):
+            return "auto" if choice == "auto" else None
+        return resolve_method(ADAPTATIONS, choice)
+
+    @field_validator("balance")
+    @classmethod
+    def _resolve_balancer(cls, choice: Any) -> Any:
+        return resolve_method(BALANCERS, choice)
+
+    @field_validator("match_noise", mode="before")
+    @classmethod
+    def _accept_yes_and_no(cls, choice: Any) -> Any:
+        return {True: "auto", False: None}[choice] if isinstance(choice, bool) else choice
+
+    def changed(self, **options: Any) -> "Recipe":
+        return Recipe.parse(self.model_dump() | options)
