@@ -14,6 +14,9 @@ SHOWER, SKY_PEDESTAL = 32, 5
 SHOWER_TYPES = (16, 17, 18, 32, 33, 255)
 SKY_PEDESTAL_TYPES = (2, 5)
 
+# A pixel without a reading has the charge zero, so a live one that rounds to zero gets this.
+ROUNDED_TO_ZERO_PE = 2.0**-10
+
 # The columns of `EventBatch.parameters`. x points to higher altitude and y to higher azimuth.
 PARAMETERS = (
     "intensity_pe",

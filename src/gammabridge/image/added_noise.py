@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 from gammabridge.core.events import EventBatch
-from gammabridge.image.noise import Noise, is_dead
+from gammabridge.image.noise import Noise
 
 DIM_PE = 8.0  # above this, the extractor finds the true pulse and has no bias
 
@@ -31,14 +31,14 @@ class AddedNoise:
 
     def apply(self, events: EventBatch, draw: int = 0) -> EventBatch:
         """An event gets the same noise for the same `draw`, whatever its batch mates."""
-        charge, time = events.images()
+        charge, _ = events.images()
         keys = events.obs_id.astype(np.uint64) * np.uint64(0xD6E8FEB86659FD93)
         keys += events.event_id.astype(np.uint64) + np.uint64(draw << 40)
         for _ in range(2):
             keys = (keys ^ keys >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)
         starts = (keys >> np.uint64(32)).astype(np.int64) % (_POOL - charge.shape[1])
         shifts = np.float32(self.dim_shift_pe), np.float32(self.bright_shift_pe)
-        return replace(events, charge_pe=_add(charge, time, self._pool, starts, *shifts))
+        return replace(events, charge_pe=_add(charge, self._pool, starts, *shifts))
 
     @cached_property
     def _pool(self) -> np.ndarray:
@@ -49,7 +49,6 @@ class AddedNoise:
 @njit(cache=True, nogil=True)
 def _add(
     charge: np.ndarray,
-    time: np.ndarray,
     pool: np.ndarray,
     starts: np.ndarray,
     dim_shift: np.float32,
@@ -61,5 +60,5 @@ def _add(
         for pixel in range(charge.shape[1]):
             value = charge[event, pixel]
             added = extra[pixel] + (dim_shift if value < DIM_PE else bright_shift)
-            noisy[event, pixel] = value if is_dead(value, time[event, pixel]) else value + added
+            noisy[event, pixel] = value + added if value else value
     return noisy

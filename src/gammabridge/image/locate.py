@@ -7,7 +7,6 @@ import numpy as np
 from numba import njit
 
 from gammabridge.image.hillas import moments
-from gammabridge.image.noise import is_dead
 from gammabridge.instrument.lattice import Lattice
 
 _LIT_WIDTHS, _FULLY_LIT_WIDTHS = 1.5, 3.5
@@ -35,8 +34,7 @@ def soft_clean(
     f32 = np.float32
     n_pixels = len(charge)
     for pixel in range(n_pixels):
-        dead = is_dead(charge[pixel], time[pixel])
-        excess[pixel] = f32(0) if dead else charge[pixel] - f32(level)
+        excess[pixel] = charge[pixel] - f32(level) if charge[pixel] else f32(0)
         weight[pixel] = 0
     count = 0
     for pixel in range(n_pixels):

@@ -1,4 +1,7 @@
-"""How noisy images are: quickly for each event, and carefully for a data set."""
+"""How noisy images are: quickly for each event, and carefully for a data set.
+
+A charge of exactly zero marks a pixel without a reading, as it does in the files.
+"""
 
 from dataclasses import dataclass
 
@@ -26,21 +29,15 @@ class Noise:
     std_pe: float
 
 
-@njit(inline="always")
-def is_dead(charge: float, time: float) -> bool:
-    """Calibration and volume reduction clear both values. A live pixel can read zero charge."""
-    return (charge == 0) & (time <= 0)
-
-
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def level_and_width(charge: np.ndarray, time: np.ndarray) -> tuple[float, float]:
+def level_and_width(charge: np.ndarray) -> tuple[float, float]:
     """One image's median, and its distance to the 16% quantile, which showers barely move."""
     bins = np.empty(len(charge), np.uint16)
     alive = 0
     for pixel in range(len(charge)):
         position = (charge[pixel] - np.float32(_LOWEST_PE)) * np.float32(_BINS_PER_PE)
         inside = np.int32(min(max(position, np.float32(0)), np.float32(_BINS - 1)))
-        dead = is_dead(charge[pixel], time[pixel])
+        dead = charge[pixel] == 0
         bins[pixel] = _BINS if dead else inside
         alive += not dead
     counts = np.zeros(_BINS + 1, np.int32)
@@ -62,12 +59,12 @@ def level_and_width(charge: np.ndarray, time: np.ndarray) -> tuple[float, float]
 
 def event_noise(events: EventBatch) -> np.ndarray:
     """(event, 2): each image's level and width in photoelectrons."""
-    return np.array([*map(level_and_width, *events.images())]).reshape(-1, 2)
+    return np.array([*map(level_and_width, events.images()[0])]).reshape(-1, 2)
 
 
 def noise_of_pedestals(events: EventBatch) -> Noise:
-    charge, time = events.images()
-    return _typical_noise(charge, ~((charge == 0) & (time <= 0)))
+    charge, _ = events.images()
+    return _typical_noise(charge, charge != 0)
 
 
 def noise_beside_showers(events: EventBatch) -> Noise:
@@ -84,7 +81,7 @@ def noise_beside_showers(events: EventBatch) -> Noise:
     near_shower = is_lit & ((around(is_lit) & in_time).sum(axis=-1) >= 2)
     for _ in range(_SHOWER_RINGS):
         near_shower |= around(near_shower).any(axis=-1)
-    return _typical_noise(charge, ~near_shower & ~((charge == 0) & (time <= 0)))
+    return _typical_noise(charge, ~near_shower & (charge != 0))
 
 
 def noise_of_monitoring(monitored: Pedestal) -> Noise:

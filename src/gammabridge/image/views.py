@@ -13,7 +13,7 @@ from numba import njit
 from gammabridge.core.events import Camera, EventBatch, Rows
 from gammabridge.image import hillas
 from gammabridge.image.locate import core_moments, soft_clean
-from gammabridge.image.noise import is_dead, level_and_width
+from gammabridge.image.noise import level_and_width
 from gammabridge.instrument.lattice import Lattice, lattice_of
 from gammabridge.instrument.resampling import surrounding_pixels
 
@@ -99,7 +99,7 @@ def _fill(
     core, whole = np.empty(hillas.N_PARAMETERS), np.empty(hillas.N_PARAMETERS)
     for event in range(len(charge)):
         q, t = charge[event], time[event]
-        level, width = level_and_width(q, t)
+        level, width = level_and_width(q)
         count = soft_clean(q, t, level, width, lattice, excess, weight, pixels)
         if count == 0:
             continue
@@ -190,7 +190,7 @@ def _sample_aligned(
                 power = share * max(excess[pixel], 0.0) ** 2
                 lag += power * min(max(time[inside] - zero_ns, -_MAX_LAG_NS), _MAX_LAG_NS)
                 trust += power
-                missing += share * ((pixel > last) | is_dead(charge[inside], time[inside]))
+                missing += share * ((pixel > last) | (charge[inside] == 0))
             image[0, row, column], image[1, row, column] = light / 4, confirmed / 4
             image[2, row, column], image[3, row, column] = 0.6 * lag / trust, missing
 
@@ -212,7 +212,7 @@ def _sample_grid(
             )
             light = lag = 0.0
             for pixel, share in ((a, share_a), (b, share_b), (c, share_c)):
-                if pixel < len(charge) and not is_dead(charge[pixel], time[pixel]):
+                if pixel < len(charge) and charge[pixel] != 0:
                     light += share * charge[pixel]
                     lag += share * (time[pixel] - zero_ns)
             image[0, row, column], image[1, row, column] = light, lag

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from gammabridge.core.errors import GammabridgeError
-from gammabridge.core.events import SKY_PEDESTAL_TYPES, EventBatch, Pedestal
+from gammabridge.core.events import ROUNDED_TO_ZERO_PE, SKY_PEDESTAL_TYPES, EventBatch, Pedestal
 from gammabridge.io.joins import NO_ROW, EventIndex
 from gammabridge.io.tables import Table
 
@@ -40,6 +40,10 @@ class TelescopeStream:
                     f"{table.file_name}: '{column}' has the shape {shape}, but the camera has "
                     f"{self.camera.n_pixels} pixels. Give calibrated, gain-selected images."
                 )
+        # Zero means "no reading", but scaled integers also round live pixels to it.
+        self._rounds_to_zero = None
+        if self.has_images and table.dtype["image"].base.kind in "iu":
+            self._rounds_to_zero = table.image(table.rows(0, 32), "image").any(axis=0)
 
     def __len__(self) -> int:
         return len(self._table)
@@ -90,8 +94,7 @@ class TelescopeStream:
             stored, rows = stored[rows != NO_ROW], rows[rows != NO_ROW]
         if self._parameters_of is not None:
             return rows, replace(self.header[rows], parameters=self._parameters_of(stored))
-        return rows, replace(
-            self.header[rows],
-            charge_pe=self._table.image(stored, "image"),
-            peak_time_ns=self._table.image(stored, "peak_time"),
-        )
+        charge, time = (self._table.image(stored, name) for name in ("image", "peak_time"))
+        if self._rounds_to_zero is not None:
+            charge[(charge == 0) & self._rounds_to_zero] = ROUNDED_TO_ZERO_PE
+        return rows, replace(self.header[rows], charge_pe=charge, peak_time_ns=time)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gammabridge.core.events import EventBatch
+from gammabridge.core.events import ROUNDED_TO_ZERO_PE, EventBatch
 from gammabridge.image.noise import event_noise
 from gammabridge.image.views import log_airmass
 
@@ -78,7 +78,7 @@ class Validity:
     def _noise(self, events: EventBatch) -> Iterator[Mismatch]:
         if self.noise_level_pe is None or self.noise_width_pe is None:
             return
-        empty = np.median((events.images()[0] == 0).mean(axis=1))
+        empty = np.median((np.abs(events.images()[0]) <= ROUNDED_TO_ZERO_PE).mean(axis=1))
         if empty > _MAX_EMPTY_SHARE:
             if self.noise_width_pe[0] > 0.3:
                 yield Mismatch(

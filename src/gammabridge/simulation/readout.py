@@ -15,16 +15,17 @@ from gammabridge.instrument import lst
 from gammabridge.instrument.lattice import lattice_of
 from gammabridge.simulation.config import Conditions
 
-DARK_SKY_RATE_GHZ = 0.246
+# Nominally 0.246 GHz. This rate gives our pulses the noise that sim_telarray's LST-1 has.
+DARK_SKY_RATE_GHZ = 0.16
 
 _SAMPLES, _WINDOW, _SIGNAL_SAMPLE, _PHASES = lst.SAMPLES, 8, 19, 4
 _PULSE_START, _PULSE_SAMPLES = -4, 14
 _SINGLE_PE_SPREAD = 0.3
 _AFTERPULSE_CHANCE, _AFTERPULSE_PE = 1e-3, 3.0
-_ELECTRONIC_NOISE = 0.06  # per sample, in photoelectrons
+_ELECTRONIC_NOISE = 0.05  # per sample, in photoelectrons
 _TABLE_PE, _NOISE_DRAWS, _SIGNAL_DRAWS = 24, 1 << 15, 1 << 11
 _TRIGGER_NS, _TRIGGER_JITTER_NS = 14.0, 1.0
-_DARK_THRESHOLD_PE = 42.0
+_DARK_THRESHOLD_PE = 52.0
 _TRIGGER_GATE_NS = 3.5
 _STAR_LEVELS = 2.0 ** np.arange(-1, 6)  # a star's light in a pixel, in dark skies
 
@@ -67,7 +68,7 @@ def build_readout(conditions: Conditions) -> Readout:
 
 @cache
 def window_noise_pe(nsb: float) -> float:
-    """The noise in a fixed window: what lstchain's monitoring tables call `charge_std`."""
+    """The noise in a window that does not follow the peak, which is what a bright pixel has."""
     return float(_response_table(DARK_SKY_RATE_GHZ * nsb, False)[:_NOISE_DRAWS, 0].std())
 
 
@@ -194,7 +195,7 @@ def read_out(
                 draw, time = int(rng.random() * _NOISE_DRAWS), 1.0 * _SIGNAL_SAMPLE
             charge, time = tables[level, draw, 0], time + tables[level, draw, 1]
             time += _SAMPLES * ((time < -1) - (time > _SAMPLES))
-        # Rounding far below the noise makes files less than half as large.
+        # Rounding far below the noise more than halves the files. Only a dead pixel reads zero.
         alive = readout.is_alive[pixel]
-        charge_pe[pixel] = alive * np.rint(64 * charge) / 64
+        charge_pe[pixel] = alive * (np.floor(32 * charge) + 0.5) / 32
         peak_time_ns[pixel] = alive * np.rint(32 * (time + readout.time_offset_ns[pixel])) / 32
