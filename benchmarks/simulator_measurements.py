@@ -32,7 +32,9 @@ class Sample:
     thrown: Thrown
 
 
-def simulate(particle: str, events: float, cleaning: tuple[float, ...] = (), **options: Any) -> Sample:
+def simulate(
+    particle: str, events: float, cleaning: tuple[float, ...] = (), **options: Any
+) -> Sample:
     run = simulation_run(production_of(particle, events=int(events), **options))
     parts = [
         replace(batch.without_images(), parameters=hillas.image_parameters(batch, *cleaning))
@@ -41,7 +43,9 @@ def simulate(particle: str, events: float, cleaning: tuple[float, ...] = (), **o
     return Sample(EventBatch.concatenate(parts), run.thrown)
 
 
-def forest_predictions(training: list[EventBatch], tests: list[EventBatch], folder: Path) -> list[Predictions]:
+def forest_predictions(
+    training: list[EventBatch], tests: list[EventBatch], folder: Path
+) -> list[Predictions]:
     train_forest(Recipe(model="forest"), training, None, folder / "forest.safetensors", {})
     model = load_model(folder / "forest.safetensors")
     return [model.predict(events) for events in tests]
@@ -84,7 +88,9 @@ class _Selection:
         self.reconstructed = frames.sky_to_field(predictions.alt_rad, predictions.az_rad, *pointing)
         self.source = frames.sky_to_field(truth.alt_rad, truth.az_rad, *pointing)
         centroid = self.parameters[:, [hillas.X, hillas.Y]]
-        self.has_right_sign = ((self.source - centroid) * (self.reconstructed - centroid)).sum(1) > 0
+        self.has_right_sign = ((self.source - centroid) * (self.reconstructed - centroid)).sum(
+            1
+        ) > 0
 
     def weights(self, low_pe: float, high_pe: float, theta_deg: float) -> np.ndarray:
         intensity = self.parameters[:, hillas.INTENSITY]
@@ -102,11 +108,21 @@ class _Selection:
         _, x, y, length, width, psi, skewness, _, gradient, _ = self.parameters[weights > 0].T
         source_x, source_y = (self.source if self.is_gamma else self.reconstructed)[weights > 0].T
         away = np.sign((x - source_x) * np.cos(psi) + (y - source_y) * np.sin(psi))
-        values = width * LSTCHAIN_DEGREES, length * LSTCHAIN_DEGREES, away * skewness, away * gradient
-        return {name: (v, weights[weights > 0]) for name, v in zip(published.HISTOGRAMS, values, strict=True)}
+        values = (
+            width * LSTCHAIN_DEGREES,
+            length * LSTCHAIN_DEGREES,
+            away * skewness,
+            away * gradient,
+        )
+        return {
+            name: (v, weights[weights > 0])
+            for name, v in zip(published.HISTOGRAMS, values, strict=True)
+        }
 
 
-def _response(gammas: Sample, predictions: Predictions, has_right_sign: np.ndarray) -> dict[str, np.ndarray]:
+def _response(
+    gammas: Sample, predictions: Predictions, has_right_sign: np.ndarray
+) -> dict[str, np.ndarray]:
     """After the 50 p.e. cut, and for angles without wrong head-tail events, as published."""
     events = merit.outcomes(predictions, gammas.events.labels())
     triggered = merit.area_m2(events.true_energy, [gammas.thrown], ENERGY_EDGES_TEV)
@@ -115,12 +131,16 @@ def _response(gammas: Sample, predictions: Predictions, has_right_sign: np.ndarr
     kept = merit.most_gamma_like(events.gammaness, bins, merit.GAMMA_EFFICIENCY)
 
     def per_bin(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        return np.array([np.quantile(values[mask & (bins == b)], 0.68) for b in range(1, len(ENERGY_EDGES_TEV))])
+        return np.array(
+            [np.quantile(values[mask & (bins == b)], 0.68) for b in range(1, len(ENERGY_EDGES_TEV))]
+        )
 
     return {
         "angular_resolution": per_bin(events.theta_deg, kept & has_right_sign),
         "energy_resolution": per_bin(np.abs(events.energy_ratio - 1), kept),
-        "effective_area": merit.area_m2(events.true_energy[kept], [gammas.thrown], ENERGY_EDGES_TEV),
+        "effective_area": merit.area_m2(
+            events.true_energy[kept], [gammas.thrown], ENERGY_EDGES_TEV
+        ),
         "trigger_area": triggered,
     }
 
@@ -177,11 +197,19 @@ def against_corsika_images(scale: float) -> list[dict[str, float]]:
         theirs = corsika[corsika.labels().energy_tev == energy]
         beam = {"energy_min_tev": energy, "energy_max_tev": 1.01 * energy, "viewcone_deg": 1.0}
         ours = simulate("gamma-diffuse", 8000 * scale, scatter_radius_m=260, **beam).events
-        nearest = np.argsort(np.abs(_impact_m(theirs)[:, None] - _impact_m(ours)))[:, : len(ours) // 20]
+        nearest = np.argsort(np.abs(_impact_m(theirs)[:, None] - _impact_m(ours)))[
+            :, : len(ours) // 20
+        ]
         columns = [hillas.INTENSITY, hillas.WIDTH, hillas.LENGTH]
         typical = np.nanmedian(hillas.image_parameters(ours)[nearest][..., columns], axis=1)
         ratios = np.nanmedian(hillas.image_parameters(theirs)[:, columns] / typical, axis=0)
-        rows.append({"energy_tev": energy, "images": len(theirs), **dict(zip(("intensity", "width", "length"), ratios, strict=True))})
+        rows.append(
+            {
+                "energy_tev": energy,
+                "images": len(theirs),
+                **dict(zip(("intensity", "width", "length"), ratios, strict=True)),
+            }
+        )
     return rows
 
 

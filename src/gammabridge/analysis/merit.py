@@ -60,6 +60,15 @@ def outcomes(predictions: Predictions, truth: Truth) -> Outcomes:
     )
 
 
+def gamma_runs(files: Sequence[tuple[Truth, Sequence[Thrown]]]) -> list[Thrown]:
+    """The runs behind the files' gammas, or none if any of them is unknown."""
+    with_gammas = [(truth, thrown) for truth, thrown in files if truth.is_gamma.any()]
+    # A file that mixes particles does not say which of its runs threw gammas.
+    if not all(thrown and truth.is_gamma.all() for truth, thrown in with_gammas):
+        return []
+    return [run for _, thrown in with_gammas for run in thrown]
+
+
 def figures_of_merit(
     events: Outcomes, thrown: Sequence[Thrown] = (), efficiency: float = GAMMA_EFFICIENCY
 ) -> list[Figure]:

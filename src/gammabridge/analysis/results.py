@@ -1,4 +1,4 @@
-"""Tidy results over scenarios and seeds, their errors, and the gap that adaptation recovers."""
+"""Tidy results over scenarios and seeds, and their errors."""
 
 import csv
 import io
@@ -12,6 +12,7 @@ from gammabridge.analysis.merit import GAMMA_EFFICIENCY, Figure, Outcomes, figur
 from gammabridge.core.events import Thrown
 
 MIN_GAMMAS = 1000  # in a bin that counts towards a mean
+MIN_DRAWN_GAMMAS = 30
 
 _RESAMPLES = 20
 
@@ -31,10 +32,9 @@ class Curve(NamedTuple):
     n_events: np.ndarray
     values: np.ndarray  # (seed, bin)
 
-
-class Gap(NamedTuple):
-    recovered: float | None  # None where the gap is within the spread over seeds
-    spread: float  # of the adapted seeds, as a share of the gap
+    def well_filled(self, low: float, high: float, min_gammas: int) -> np.ndarray:
+        centres = np.sqrt(self.low * self.high)
+        return (self.n_events >= min_gammas) & (centres >= low) & (centres < high)
 
 
 def bootstrap_errors(
@@ -56,20 +56,21 @@ def bootstrap_errors(
 
 
 def results_csv(results: Sequence[Result]) -> bytes:
-    has_conditions = any(result.condition for result in results)
+    header = ["scenario", "seed", *Figure._fields, "condition"]
+    rows = [header, *([r.scenario, r.seed, *r.figure, r.condition] for r in results)]
+    return csv_bytes(rows if any(r.condition for r in results) else [row[:-1] for row in rows])
+
+
+def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
+    def cell(value: object) -> object:
+        # A spreadsheet would run a name that starts like a formula.
+        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+            return f"'{value}"
+        return f"{value:.6g}" if isinstance(value, float) else value
+
     text = io.StringIO()
-    table = csv.writer(text, lineterminator="\n")
-    table.writerow(["scenario", "seed", *Figure._fields, *["condition"] * has_conditions])
-    for scenario, seed, figure, condition in results:
-        numbers = [f"{number:.6g}" for number in figure[2:5]]
-        row = [_as_text(scenario), seed, figure.metric, figure.axis, *numbers, figure.n_events]
-        table.writerow(row + [_as_text(condition)] * has_conditions)
+    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)
     return text.getvalue().encode(errors="replace")
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a name that starts like a formula."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
 def curves(results: Iterable[Result], metric: str, axis: str = "true_energy") -> dict[str, Curve]:
@@ -91,16 +92,13 @@ def mean_over_bins(
     curve: Curve, metric: str, low: float = 0, high: float = np.inf, min_gammas: int = MIN_GAMMAS
 ) -> np.ndarray:
     """For each seed, over the well-filled bins between `low` and `high`. NaN if there are none."""
-    centres = np.sqrt(curve.low * curve.high)
-    values = curve.values[:, (curve.n_events >= min_gammas) & (centres >= low) & (centres < high)]
+    values = curve.values[:, curve.well_filled(low, high, min_gammas)]
     if not values.size:
         return np.full(len(values), np.nan)
     return (np.abs(values) if metric == "energy_bias" else values).mean(axis=1)
 
 
-def gap_recovered(unadapted: np.ndarray, adapted: np.ndarray, matched: np.ndarray) -> Gap:
-    """(unadapted − adapted) / (unadapted − matched), from one value for each seed."""
-    gap = unadapted.mean() - matched.mean()
-    if not abs(gap) > max(np.ptp(unadapted), np.ptp(matched)):
-        return Gap(None, np.nan)
-    return Gap(float((unadapted.mean() - adapted.mean()) / gap), float(np.ptp(adapted) / abs(gap)))
+def bin_threshold(results: Sequence[Result]) -> int:
+    """How many gammas a bin needs to count: the standard number, unless no bin has that many."""
+    most = max((r.figure.n_events for r in results if r.figure.axis == "true_energy"), default=0)
+    return next((least for least in (MIN_GAMMAS, MIN_DRAWN_GAMMAS) if most >= least), 1)

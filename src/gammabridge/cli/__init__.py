@@ -9,7 +9,7 @@ from typing import Any
 from gammabridge.cli.commands import app
 from gammabridge.core.errors import GammabridgeError, GammabridgeWarning
 
-_LIST_OPTIONS = ("--source", "--target")
+_LIST_OPTIONS = ("--source", "--target", "--test")
 _CONFIG_SUFFIXES = (".yaml", ".yml")
 
 
@@ -27,7 +27,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show  # type: ignore[assignment]
-            app(spread_lists(sys.argv[1:] if arguments is None else arguments), prog_name="gammabridge")
+            app(
+                spread_lists(sys.argv[1:] if arguments is None else arguments),
+                prog_name="gammabridge",
+            )
     except (GammabridgeError, OSError) as error:
         sys.exit(f"Error: {error}")
     finally:

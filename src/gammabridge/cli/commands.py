@@ -21,7 +21,9 @@ app = typer.Typer(
 
 OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace results that exist.")]
-Preset = Annotated[str, Option(help="The size: debug, quick or full.")]
+DataFiles = Annotated[
+    list[Path] | None, Option(metavar="FILE...", help="DL1 in place of the study's.")
+]
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -39,7 +41,9 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
 ) -> None:
     pass
 
@@ -49,7 +53,9 @@ def demo(
     out: OutFolder,
     preset: Annotated[str, Option(help="The size: debug or full.")] = "full",
     overwrite: Overwrite = False,
-    show: Annotated[bool, Option("--open/--no-open", help="From a terminal, open the report.")] = True,
+    show: Annotated[
+        bool, Option("--open/--no-open", help="From a terminal, open the report.")
+    ] = True,
 ) -> None:
     """Run the whole job on simulated events, and leave a model and a report."""
     report = gammabridge.demo(out=out, preset=preset, overwrite=overwrite)
@@ -64,7 +70,9 @@ def simulate(
     out: Annotated[Path, Option(help="The DL1 file, or for a night the folder.")],
     events: Annotated[int | None, Option(help="Triggered events to write.")] = None,
     seed: Annotated[int | None, Option(help="Equal seeds give equal showers. [0]")] = None,
-    min_intensity_pe: Annotated[float | None, Option(help="Drop fainter images. [0; night: 50]")] = None,
+    min_intensity_pe: Annotated[
+        float | None, Option(help="Drop fainter images. [0; night: 50]")
+    ] = None,
     zenith_deg: Annotated[float | None, Option(help="Of the pointing, 0 to 50. [20]")] = None,
     azimuth_deg: Annotated[float | None, Option(help="Of the pointing. [180]")] = None,
     energy_min_tev: Annotated[float | None, Option(help="[gammas: 0.01; protons: 0.03]")] = None,
@@ -72,20 +80,28 @@ def simulate(
     spectral_index: Annotated[float | None, Option(help="Of the thrown showers. [-2]")] = None,
     scatter_radius_m: Annotated[float | None, Option(help="[gammas: 600; protons: 800]")] = None,
     viewcone_deg: Annotated[float | None, Option(help="[diffuse gammas: 2.5; protons: 6]")] = None,
-    offset_deg: Annotated[float | None, Option(help="Of a point source from the pointing. [0.4]")] = None,
-    nsb: Annotated[float | None, Option(help="Night-sky light in dark skies; full moon is 30. [1]")] = None,
+    offset_deg: Annotated[
+        float | None, Option(help="Of a point source from the pointing. [0.4]")
+    ] = None,
+    nsb: Annotated[
+        float | None, Option(help="Night-sky light in dark skies; full moon is 30. [1]")
+    ] = None,
     stars: Annotated[int | None, Option(help="Bright stars in the camera. [0]")] = None,
     dead_pixels: Annotated[float | None, Option(help="The share that reads zero. [0]")] = None,
     optical_efficiency: Annotated[float | None, Option(help="Relative to nominal. [1]")] = None,
     psf_deg: Annotated[float | None, Option(help="Gaussian width on the axis. [0.025]")] = None,
     transmission: Annotated[float | None, Option(help="Of the air, relative to clear. [1]")] = None,
     time_shift_ns: Annotated[float | None, Option(help="Added to all peak times. [0]")] = None,
-    time_jitter_ns: Annotated[float | None, Option(help="Spread of the pixels' time offsets. [0]")] = None,
+    time_jitter_ns: Annotated[
+        float | None, Option(help="Spread of the pixels' time offsets. [0]")
+    ] = None,
     extractor: Annotated[str | None, Option(help="local-peak or unbiased. [local-peak]")] = None,
     camera_seed: Annotated[int | None, Option(help="Places stars and pixel faults. [0]")] = None,
     runs: Annotated[int | None, Option(help="Night: wobble runs. [2]")] = None,
     run_seconds: Annotated[float | None, Option(help="Night: the length of each run. [15]")] = None,
-    flux_multiplier: Annotated[float | None, Option(help="Night: the source's flux in Crabs. [1]")] = None,
+    flux_multiplier: Annotated[
+        float | None, Option(help="Night: the source's flux in Crabs. [1]")
+    ] = None,
     start: Annotated[str | None, Option(help="Night: UTC. [2022-11-24T00:30:00]")] = None,
     ra_deg: Annotated[float | None, Option(help="Night: the source, in ICRS. [the Crab]")] = None,
     dec_deg: Annotated[float | None, Option(help="Night: the source, in ICRS. [the Crab]")] = None,
@@ -107,25 +123,44 @@ def inspect(
     if as_json:
         print(json.dumps(found, indent=2))
     else:
-        print(yaml.safe_dump(found, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100), end="")
+        print(
+            yaml.safe_dump(
+                found, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
+            ),
+            end="",
+        )
 
 
 @app.command()
 def train(
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
     config: Annotated[Path | None, Argument(help="A YAML recipe. Options override it.")] = None,
-    source: Annotated[list[Path] | None, Option(metavar="FILE...", help="Simulated gammas and protons.")] = None,
-    target: Annotated[list[Path] | None, Option(metavar="FILE...", help="Unlabelled data to adapt to.")] = None,
+    source: Annotated[
+        list[Path] | None, Option(metavar="FILE...", help="Simulated gammas and protons.")
+    ] = None,
+    target: Annotated[
+        list[Path] | None, Option(metavar="FILE...", help="Unlabelled data to adapt to.")
+    ] = None,
     model: Annotated[str | None, Option(help="compact, physnet or forest. [compact]")] = None,
     adapt: Annotated[
-        str | None, Option(help="dann, cdann, deepjdot, deepcoral or none. [with a target: cdann, DANN for data that is mostly protons]")
+        str | None,
+        Option(
+            help="dann, cdann, deepjdot, deepcoral or none. [with a target: cdann, DANN for data that is mostly protons]"
+        ),
     ] = None,
-    balance: Annotated[str | None, Option(help="uncertainty, gradnorm or fixed. [uncertainty]")] = None,
-    match_noise: Annotated[bool | None, Option("--match-noise", help="Give the source the target's noise.")] = None,
+    balance: Annotated[
+        str | None, Option(help="uncertainty, gradnorm or fixed. [uncertainty]")
+    ] = None,
+    match_noise: Annotated[
+        bool | None, Option("--match-noise", help="Give the source the target's noise.")
+    ] = None,
     noise_route: Annotated[
-        str | None, Option(help="Match noise from pedestal, monitoring or images. [the first that a file has]")
+        str | None,
+        Option(help="Match noise from pedestal, monitoring or images. [the first that a file has]"),
     ] = None,
-    poisson_pe: Annotated[float | None, Option(help="Add plain Poisson noise of this mean. [0]")] = None,
+    poisson_pe: Annotated[
+        float | None, Option(help="Add plain Poisson noise of this mean. [0]")
+    ] = None,
     epochs: Annotated[float | None, Option(help="Passes over the source. [10]")] = None,
     batch_size: Annotated[int | None, Option(help="Events for each domain. [256]")] = None,
     learning_rate: Annotated[float | None, Option(help="[the model's own]")] = None,
@@ -144,7 +179,9 @@ def predict(
     model: Path,
     files: Annotated[list[Path], Argument(help="DL1 files, or folders of them.")],
     out: OutFolder,
-    backend: Annotated[str, Option(help="onnx, or torch: the reference, which uses a GPU.")] = "onnx",
+    backend: Annotated[
+        str, Option(help="onnx, or torch: the reference, which uses a GPU.")
+    ] = "onnx",
     extrapolate: Annotated[
         bool, Option("--extrapolate", help="Run on data far outside the model's training.")
     ] = False,
@@ -158,8 +195,12 @@ def predict(
 def evaluate(
     files: Annotated[list[Path], Argument(help="DL2 files of simulations, or folders of them.")],
     out: OutFolder,
-    efficiency: Annotated[float | None, Option(help="The share of gammas kept in each bin. [0.7]")] = None,
-    min_intensity_pe: Annotated[float | None, Option(help="Score only brighter events. [0]")] = None,
+    efficiency: Annotated[
+        float | None, Option(help="The share of gammas kept in each bin. [0.7]")
+    ] = None,
+    min_intensity_pe: Annotated[
+        float | None, Option(help="Score only brighter events. [0]")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Compute resolutions, bias, AUC and effective area, for each model."""
@@ -170,7 +211,13 @@ def evaluate(
 def study(
     name: Annotated[str, Argument(help="paper, balancing, paper-exact, or a YAML file.")],
     out: OutFolder,
-    preset: Preset = "quick",
+    preset: Annotated[
+        str | None, Option(help="debug, quick or full. [shipped studies: quick]")
+    ] = None,
+    source: DataFiles = None,
+    target: DataFiles = None,
+    test: DataFiles = None,
+    workers: Annotated[int | None, Option(help="Trainings at a time. [one for each core]")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train and score scenarios over seeds. The same command resumes a stopped study."""

@@ -9,11 +9,16 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+THREADS_VARIABLE = "GAMMABRIDGE_THREADS"
+
 _MAX_THREADS = 16  # each thread holds batches in memory, and file access is serial anyway
 
 
 def usable_cores() -> int:
     """The cores that this process may use: under a scheduler, fewer than the machine has."""
+    asked = os.environ.get(THREADS_VARIABLE, "")
+    if asked.isdecimal() and int(asked):
+        return int(asked)
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(allowed or 1, _MAX_THREADS)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import Camera, EventBatch, Truth
@@ -59,7 +60,8 @@ class EventStore:
             for event, row in zip(stored, rows.tolist(), strict=True):
                 if os.preadv(file.fileno(), [event], row * event.nbytes) < event.nbytes:
                     raise GammabridgeError(f"{self.folder} is damaged. Delete it and run again.")
-        charge, time = (stored[:, channel].astype(np.float32) for channel in range(2))
+        # torch converts half floats with the processor's own instruction, and numpy does not.
+        charge, time = (image.float().numpy() for image in torch.from_numpy(stored).unbind(1))
         events = replace(self.header[rows], charge_pe=charge, peak_time_ns=time)
         return self.noise.apply(events) if self.noise else events
 
@@ -85,7 +87,8 @@ def _write(folder: Path, batches: Iterable[EventBatch], labelled: bool) -> None:
                 if order is None:
                     raise GammabridgeError(f"Cannot train on both {camera} and {events.camera}.")
                 images = images.take(order, axis=2)
-            file.write(images.clip(-_LARGEST_HALF, _LARGEST_HALF).astype(np.float16).data)
+            halves = torch.from_numpy(images).clamp_(-_LARGEST_HALF, _LARGEST_HALF).half()
+            file.write(halves.numpy().data)
             truth = events.labels() if labelled else None
             headers.append(replace(events.without_images(), truth=truth, pedestal=None))
             n_events += len(events)

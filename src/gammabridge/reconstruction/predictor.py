@@ -14,7 +14,7 @@ from gammabridge.io.dl1 import Dl1File
 from gammabridge.io.stream import TelescopeStream
 from gammabridge.reconstruction.reconstructor import Reconstructor
 
-_CHECKED_EVENTS = 128
+_CHECKED_EVENTS, _MAX_REMARKS = 128, 3
 
 
 def predict_file(
@@ -34,7 +34,8 @@ def predict_file(
         ids = ", ".join(str(stream.tel_id) for stream in others)
         remarks.append(f"the model does not fit telescopes {ids}, which are left out: {cameras}")
     for stream in streams:
-        remarks += _check(model, dl1, stream, extrapolate)[: len(remarks) < 3]
+        remarks += _check(model, dl1, stream, extrapolate)
+    del remarks[_MAX_REMARKS:]  # an array's telescopes all say much the same
 
     results = {}
     with progress_bar(dl1.path.name, sum(map(len, streams))) as advance:

@@ -23,7 +23,9 @@ def event_figure(events: EventBatch, predictions: Predictions) -> Figure:
     for event, charge in enumerate(events.images()[0]):
         axes = figure.add_subplot(rows, _COLUMNS, event + 1)
         draw_camera(axes, events.camera, charge)
-        title = f"{'gamma' if truth.is_gamma[event] else 'proton'}, {truth.energy_tev[event]:.2f} TeV\n"
+        title = (
+            f"{'gamma' if truth.is_gamma[event] else 'proton'}, {truth.energy_tev[event]:.2f} TeV\n"
+        )
         if truth.is_gamma[event]:
             ring = {"mfc": "none", "mec": "deepskyblue", "ms": 10, "mew": 1.5}
             axes.plot(*true_deg[event, ::-1], "o", label="true source", **ring)  # type: ignore[arg-type]
@@ -41,7 +43,9 @@ def draw_camera(axes: Axes, camera: Camera, charge_pe: np.ndarray) -> None:
     corners = (step_y + 1j * step_x) / np.sqrt(3) * np.exp(1j * np.radians(np.arange(30, 390, 60)))
     outlines = centres[:, None] + corners
     norm = AsinhNorm(10, vmin=0, vmax=max(charge_pe.max(), 20))
-    pixels = PolyCollection(list(np.stack([outlines.real, outlines.imag], axis=-1)), cmap="magma", norm=norm)
+    pixels = PolyCollection(
+        list(np.stack([outlines.real, outlines.imag], axis=-1)), cmap="magma", norm=norm
+    )
     pixels.set(array=charge_pe, edgecolor="face", linewidth=0.1)
     axes.add_collection(pixels)
     reach = 1.03 * np.abs(centres).max()

@@ -1,13 +1,22 @@
 """Figures of merit as figures and tables."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gammabridge.analysis.results import MIN_GAMMAS, Curve, Result, curves, mean_over_bins
-from gammabridge.reports.page import plain
+from gammabridge.analysis.results import (
+    MIN_DRAWN_GAMMAS,
+    Curve,
+    Result,
+    bin_threshold,
+    curves,
+    mean_over_bins,
+)
+from gammabridge.reports.page import plain, png
+from gammabridge.analysis.gaps import Gap
 
 PAPER_METRICS = ("energy_resolution", "energy_bias", "angular_resolution", "auc")
 LABELS = {
@@ -17,12 +26,15 @@ LABELS = {
     "auc": "AUC",
     "effective_area": "Effective area (m²)",
 }
-MIN_DRAWN_GAMMAS = 30
 
 _AXIS_LABELS = {"true_energy": "True energy (TeV)", "intensity": "Intensity (p.e.)"}
 # Bins with many failed events would otherwise flatten all the others.
 _WIDEST = {"energy_resolution": (0, 1), "energy_bias": (-0.6, 1), "angular_resolution": (0, 1)}
 _INTENSITY_RANGE_PE = (20, 12_800)  # the open-ended first and last bins are drawn this wide
+
+
+def merit_figures(results: Sequence[Result], errors: Sequence[Result]) -> dict[str, bytes]:
+    return {axis: png(merit_figure(results, axis, errors)) for axis in _AXIS_LABELS}
 
 
 def merit_figure(
@@ -43,7 +55,10 @@ def merit_figure(
         axes.set(xlabel=_AXIS_LABELS[axis], ylabel=LABELS[metric])
         axes.grid(alpha=0.3)
         if not axes.lines:
-            missing = "needs protons, and " * (metric == "auc") + f"needs {MIN_DRAWN_GAMMAS} gammas in a bin"
+            missing = (
+                "needs protons, and " * (metric == "auc")
+                + f"needs {MIN_DRAWN_GAMMAS} gammas in a bin"
+            )
             axes.text(0.5, 0.5, missing, ha="center", transform=axes.transAxes)
             continue
         axes.set(xscale="log", yscale="log" if metric == "effective_area" else "linear")
@@ -57,7 +72,9 @@ def merit_figure(
     return figure
 
 
-def _draw(axes: Axes, curve: Curve, errors: Curve | None, label: str, index: int, axis: str) -> None:
+def _draw(
+    axes: Axes, curve: Curve, errors: Curve | None, label: str, index: int, axis: str
+) -> None:
     shown = curve.n_events >= MIN_DRAWN_GAMMAS
     if not shown.any():
         return
@@ -69,14 +86,10 @@ def _draw(axes: Axes, curve: Curve, errors: Curve | None, label: str, index: int
         error = np.interp(curve.low, errors.low, errors.values[0])[shown]
         low, high = low - error, high + error
     style = ("-", "--", ":")[index // 10 % 3]
-    axes.plot(centres, values.mean(axis=0), f"C{index % 10}", ls=style, marker=".", label=plain(label))
+    axes.plot(
+        centres, values.mean(axis=0), f"C{index % 10}", ls=style, marker=".", label=plain(label)
+    )
     axes.fill_between(centres, low, high, color=f"C{index % 10}", alpha=0.2, linewidth=0)
-
-
-def bin_threshold(results: Sequence[Result]) -> int:
-    """How many gammas a bin needs to count: the standard number, unless no bin has that many."""
-    counts = [r.figure.n_events for r in results if r.figure.axis == "true_energy"]
-    return next((least for least in (MIN_GAMMAS, MIN_DRAWN_GAMMAS) if max(counts, default=0) >= least), 1)
 
 
 def summary_table(results: Sequence[Result]) -> list[list[str]]:
@@ -87,10 +100,38 @@ def summary_table(results: Sequence[Result]) -> list[list[str]]:
     for scenario in dict.fromkeys(result.scenario for result in results):
         row = [scenario]
         for metric, found in by_metric.items():
-            means = mean_over_bins(found[scenario], metric, min_gammas=least) if scenario in found else None
+            means = (
+                mean_over_bins(found[scenario], metric, min_gammas=least)
+                if scenario in found
+                else None
+            )
             if means is None or np.isnan(means).any():
                 row.append("–")
             else:
                 row.append(f"{means.mean():.3f}" + f" ± {np.ptp(means) / 2:.3f}" * (len(means) > 1))
         table.append(row)
     return table
+
+
+def gap_table(gaps: Sequence[Gap]) -> list[list[str]]:
+    def share(gap: Gap) -> str:
+        if gap.recovered is None:
+            return "–"
+        return f"{gap.recovered:.0%}" + (f" ± {gap.spread / 2:.0%}" if gap.spread else "")
+
+    scenarios = list(dict.fromkeys(gap.scenario for gap in gaps))
+    table = [["Figure", "Unadapted", "Matched", *scenarios]]
+    for (metric, energies), group in groupby(gaps, lambda gap: (gap.metric, gap.energy_range)):
+        row = list(group)
+        ends = f"{row[0].unadapted:.3f}", f"{row[0].matched:.3f}"
+        table.append([f"{LABELS[metric]}, {energies}", *ends, *map(share, row)])
+    return table
+
+
+def method_text(results: Sequence[Result], efficiency: float, events: str) -> str:
+    return (
+        f"Scored on all events {events}, keeping the {efficiency:.0%} most gamma-like gammas in "
+        "each bin. An event that a model could not reconstruct counts against it. Tables give "
+        f"means over the energy bins with at least {bin_threshold(results):,} test gammas. Bands "
+        "show the range over seeds, or for one seed the bootstrap error."
+    )

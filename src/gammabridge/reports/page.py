@@ -38,7 +38,9 @@ def plain(label: str) -> str:
 
 
 def write_page(path: Path, title: str, lead: Sequence[str], sections: Sequence[Section]) -> None:
-    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    pages = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
+    )
     pages.filters["base64"] = lambda image: base64.b64encode(image).decode()
     html = pages.get_template("page.html").render(
         title=title, lead=lead, sections=sections, version=software_version()

@@ -20,11 +20,11 @@ class FileSet:
         self,
         paths: Sequence[Path],
         *,
-        labelled: bool,
+        role: str,
         needs_images: bool,
         camera: Camera | None = None,
     ) -> None:
-        self.paths, self._labelled = paths, labelled
+        self.paths, self._role = paths, role
         self.camera = camera or self._largest_telescope()
         self.n_events = self.n_gammas = 0
         others: set[str] = set()
@@ -41,7 +41,7 @@ class FileSet:
                     self._count(dl1, stream, needs_images)
         if others:
             note(f"Using {self.camera}, and leaving out {'; '.join(sorted(others))}.")
-        if labelled and self.n_gammas in (0, self.n_events):
+        if role == "source" and self.n_gammas in (0, self.n_events):
             raise GammabridgeError(
                 f"The source ({paths[0].name}{', ...' * (len(paths) > 1)}) holds no "
                 f"{'protons' if self.n_gammas else 'gammas'}. Give simulations of both gammas and protons."
@@ -73,11 +73,11 @@ class FileSet:
         dl1.require_pointing(stream)
         is_shower, truth = stream.header.is_shower, stream.header.truth
         self.n_events += int(is_shower.sum())
-        if not self._labelled or not len(is_shower):
+        if self._role == "target" or not len(is_shower):
             return
         if truth is None:
             raise GammabridgeError(
-                f"{dl1.path} has no simulated truth, so it cannot be a source. "
+                f"{dl1.path} has no simulated truth, so it cannot be a {self._role} file. "
                 "Give telescope data as --target."
             )
         if not all(np.isfinite(column).all() for column in truth.columns().values()):

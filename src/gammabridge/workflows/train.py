@@ -17,8 +17,6 @@ from gammabridge.core.files import (
     locked_folder,
 )
 from gammabridge.core.provenance import describe_file, digest_of, provenance
-from gammabridge.datasets.batches import TrainingData
-from gammabridge.datasets.store import EventStore
 from gammabridge.image.added_noise import AddedNoise
 from gammabridge.reconstruction.forest_training import train_forest
 from gammabridge.reconstruction.model_file import read_model
@@ -51,11 +49,11 @@ def train(
         out, overwrite, [*sources, *targets, *([existing_file(config)] if config else [])]
     )
     adds_noise = bool(recipe.match_noise or recipe.poisson_pe)
-    source_set = FileSet(sources, labelled=True, needs_images=not is_forest or adds_noise)
+    source_set = FileSet(sources, role="source", needs_images=not is_forest or adds_noise)
     target_set = None
     if targets:
         target_set = FileSet(
-            targets, labelled=False, needs_images=bool(recipe.adapt), camera=source_set.camera
+            targets, role="target", needs_images=bool(recipe.adapt), camera=source_set.camera
         )
     if target_set and recipe.adapt and target_set.n_events < MIN_TARGET_EVENTS:
         raise GammabridgeError(
@@ -73,6 +71,9 @@ def train(
         train_forest(recipe, source_set.batches(), added_noise, path, record)
         return path
 
+    # A forest does without torch, which takes seconds to import.
+    from gammabridge.datasets.batches import TrainingData
+    from gammabridge.datasets.store import EventStore
     from gammabridge.reconstruction.network_training import train_network
     from gammabridge.reports.learning import write_learning_curves
 

@@ -1,0 +1,1 @@
+"""Scenarios over seeds and conditions: their config, data, jobs and report."""

@@ -1,0 +1,119 @@
+"""A study's data sets: described first, and staged only when a job needs them."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from gammabridge.analysis.merit import gamma_runs
+from gammabridge.core.errors import GammabridgeError
+from gammabridge.core.events import EventBatch, Thrown
+from gammabridge.core.files import list_files, write_bytes
+from gammabridge.core.progress import note
+from gammabridge.core.provenance import describe_file, digest_of, software_version
+from gammabridge.datasets.store import EventStore
+from gammabridge.image.added_noise import AddedNoise
+from gammabridge.io.dl1 import open_dl1, read_thrown
+from gammabridge.simulation.config import Production
+from gammabridge.workflows.simulate import production_of, simulation_run, with_progress
+from gammabridge.workflows.sources import FileSet
+from gammabridge.workflows.studies.config import ROLES, Shift, Study
+
+_THROWN = "thrown.json"
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """Simulations or files. The target's labels are dropped as it is staged."""
+
+    role: str
+    productions: tuple[Production, ...]
+    files: tuple[Path, ...]
+    poisson_pe: float
+
+    @cached_property
+    def parts(self) -> list[dict[str, Any]]:
+        return [*(part.model_dump() for part in self.productions), *map(describe_file, self.files)]
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return {"parts": self.parts, "poisson_pe": self.poisson_pe}
+
+    def folder(self, work: Path) -> Path:
+        """Added noise is not stored, so data sets that differ only in it share a folder."""
+        return work / f"data-{digest_of([self.role, self.parts, software_version()])}"
+
+    def open(self, work: Path) -> EventStore:
+        folder = self.folder(work)
+        batches = self._simulate(folder) if self.productions else self._read(folder)
+        store = EventStore.stage(folder, batches, labelled=self.role != "target")
+        return store.with_noise(AddedNoise(self.poisson_pe) if self.poisson_pe else None)
+
+    def thrown(self, work: Path) -> list[Thrown]:
+        return [Thrown(**run) for run in json.loads((self.folder(work) / _THROWN).read_bytes())]
+
+    def _simulate(self, folder: Path) -> Iterator[EventBatch]:
+        note(f"Simulating the {self.role}: {sum(p.events for p in self.productions):,} events.")
+        thrown = []
+        for production in self.productions:
+            run = simulation_run(production)
+            yield from with_progress(run)
+            thrown += [run.thrown] * (production.beam.particle != "proton")
+        _write_thrown(folder, thrown)
+
+    def _read(self, folder: Path) -> Iterator[EventBatch]:
+        files = FileSet(self.files, role=self.role, needs_images=True)
+        note(f"Reading the {self.role}: {files.n_events:,} events.")
+        yield from files.batches()
+        contents = []
+        for path in self.files if self.role == "test" else ():
+            with open_dl1(path) as dl1:
+                truth = max(files.streams_of(dl1), key=len).header.truth
+                contents += [(truth, read_thrown(dl1.hdf5))] if truth is not None else []
+        _write_thrown(folder, gamma_runs(contents))
+
+
+def _write_thrown(folder: Path, thrown: list[Thrown]) -> None:
+    write_bytes(folder / _THROWN, json.dumps([*map(asdict, thrown)]).encode())
+
+
+def data_set(study: Study, role: str, shift: Shift) -> DataSet:
+    inputs = getattr(study, role)
+    if inputs and not isinstance(inputs[0], dict):
+        if shift.simulated:
+            raise GammabridgeError(
+                f"The {role} is given as files, so '{next(iter(shift.simulated))}' cannot shift "
+                "it. In conditions, only poisson_pe applies to files."
+            )
+        return DataSet(role, (), tuple(list_files(inputs)), shift.poisson_pe)
+    productions = []
+    for index, part in enumerate(inputs):
+        seed = (study.data_seed * len(ROLES) + ROLES.index(role)) * 1000 + index
+        options = {"seed": seed} | study.simulation | part | shift.simulated
+        try:
+            if "simulate" not in options:
+                raise GammabridgeError("say what it is, as in 'simulate: proton'.")
+            production = production_of(options.pop("simulate"), **options)
+            events = max(round(production.events * study.scale), 1)
+            productions.append(Production.parse(production.model_dump() | {"events": events}))
+        except GammabridgeError as error:
+            raise GammabridgeError(f"The {role}'s part {index + 1}: {error}") from None
+    return DataSet(role, tuple(productions), (), shift.poisson_pe)
+
+
+def require_other_showers(study: Study) -> None:
+    """Scores on showers that training saw would flatter the methods."""
+    origins = {}
+    for role in ROLES:
+        data = data_set(study, role, Shift())
+        origins[role] = {f"{p.beam.particle} seed {p.seed}": "" for p in data.productions}
+        origins[role] |= {describe_file(path)["fingerprint"]: str(path) for path in data.files}
+    for first, second in combinations(ROLES, 2):
+        for key in origins[first].keys() & origins[second].keys():
+            raise GammabridgeError(
+                f"The {first} and the {second} both hold {origins[second][key] or key}. "
+                "Give each its own showers."
+            )

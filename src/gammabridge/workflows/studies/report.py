@@ -1,0 +1,107 @@
+"""A study's tables, figures and page."""
+
+from pathlib import Path
+from typing import Any
+
+from gammabridge.analysis.gaps import Gap, gaps, gaps_csv
+from gammabridge.analysis.results import Result, results_csv
+from gammabridge.core.files import write_bytes
+from gammabridge.reports.features import features_figure
+from gammabridge.reports.learning import weights_figure
+from gammabridge.reports.merit import gap_table, merit_figures, method_text, summary_table
+from gammabridge.reports.page import SIMULATOR_CAVEAT, Section, png, write_page
+from gammabridge.workflows.studies.config import ROLES, Shift, Study
+from gammabridge.workflows.studies.data import data_set
+from gammabridge.workflows.studies.runner import Outcome
+
+_UNADAPTED, _MATCHED = ("unadapted", "worst"), "matched"
+_GAP_TEXT = (
+    "(unadapted − adapted) / (unadapted − matched), with half the range over seeds. A dash marks "
+    "a gap that is within the range over seeds, or for one seed within the bootstrap error."
+)
+_FEATURES_TEXT = (
+    "For the first seed. The domain axis is the linear direction that parts the two best, and the "
+    "red line is the mean on it. An AUC of 0.5 means that the domains cannot be told apart."
+)
+
+
+def output_names(study: Study) -> list[str]:
+    figures = [_figure_name(study, condition) for condition in study.conditions]
+    return ["results.csv", "errors.csv", "gaps.csv", "report.html", *figures]
+
+
+def _figure_name(study: Study, condition: str) -> str:
+    return f"true_energy-{condition}.png" if len(study.conditions) > 1 else "true_energy.png"
+
+
+def write_report(study: Study, outcome: Outcome, folder: Path) -> None:
+    results, errors = outcome.results(), outcome.results("errors")
+    sections = [Section("Failed", outcome.failures)] if outcome.failures else []
+    found_gaps = {}
+    for condition in dict.fromkeys(result.condition for result in results):
+        own, own_errors = ([r for r in rs if r.condition == condition] for rs in (results, errors))
+        figures = merit_figures(own, own_errors)
+        write_bytes(folder / _figure_name(study, condition), figures["true_energy"])
+        found_gaps[condition] = _gaps(study, own, own_errors)
+        first_seeds: dict[str, dict[str, Any]] = {}
+        for cell, scores in outcome.scored:
+            if cell.condition == condition:
+                first_seeds.setdefault(cell.scenario, scores)
+        prefix = f"{condition}: " * (len(study.conditions) > 1)
+        parts = [("Figures of merit", [], summary_table(own), [figures["true_energy"]])]
+        if found_gaps[condition]:
+            parts.append(("Gap recovered", [_GAP_TEXT], gap_table(found_gaps[condition]), []))
+        parts.append(("Over intensity", [], [], [figures["intensity"]]))
+        if weights := {name: s["weights"] for name, s in first_seeds.items() if s["weights"]}:
+            parts.append(
+                ("Task weights", ["For the first seed."], [], [png(weights_figure(weights))])
+            )
+        if features := {name: s for name, s in first_seeds.items() if "features" in s}:
+            parts.append(("Features", [_FEATURES_TEXT], [], [png(features_figure(features))]))
+        sections += [Section(prefix + heading, *content) for heading, *content in parts]
+    sections += [Section("Data", table=_data_table(study)), _models(outcome)]
+    seeds = f"Seeds: {', '.join(map(str, study.seeds))}."
+    lead = [f"{method_text(results, study.efficiency, 'of the test set')} {seeds}"]
+    lead += [SIMULATOR_CAVEAT] * isinstance(study.test[0], dict)
+    write_page(folder / "report.html", study.title, lead, sections)
+    write_bytes(folder / "gaps.csv", gaps_csv(found_gaps))
+    for name, rows in (("errors.csv", errors), ("results.csv", results)):
+        rows = rows if len(study.conditions) > 1 else [r._replace(condition="") for r in rows]
+        write_bytes(folder / name, results_csv(rows))
+
+
+def _gaps(study: Study, results: list[Result], errors: list[Result]) -> list[Gap]:
+    scenarios = {name: study.scenario(name) for name in dict.fromkeys(r.scenario for r in results)}
+    unadapted = next((name for name in _UNADAPTED if name in scenarios), None)
+    if unadapted is None or _MATCHED not in scenarios:
+        return []
+    adapted = [
+        name
+        for name, scenario in scenarios.items()
+        if name not in (unadapted, _MATCHED)
+        and scenario.shift_test
+        and scenario.model == scenarios[unadapted].model
+    ]
+    return gaps(results, errors, unadapted, adapted, _MATCHED)
+
+
+def _data_table(study: Study) -> list[list[str]]:
+    table = [["Set", "Content"]]
+    for role in ROLES:
+        data = data_set(study, role, Shift())
+        table += [
+            [role, f"{p.events:,} {p.beam.particle}, seed {p.seed}"] for p in data.productions
+        ]
+        table += [[role, path.name] for path in data.files]
+    for name, shift in study.conditions.items():
+        changes = [f"{key}: {value}" for key, value in shift.model_dump(exclude_unset=True).items()]
+        table += [[f"condition {name}", ", ".join(changes)]] if changes else []
+    return table
+
+
+def _models(outcome: Outcome) -> Section:
+    rows = [
+        [cell.scenario, cell.condition, f"models/{cell.job.model_path.name}"]
+        for cell, _ in outcome.scored
+    ]
+    return Section("Models", table=[["Scenario", "Condition", "File"], *rows])

@@ -1,0 +1,56 @@
+"""`study`: scenarios over seeds, from one YAML file to one report."""
+
+from pathlib import Path
+
+from gammabridge.core.errors import GammabridgeError
+from gammabridge.core.files import PathLike, Paths, claim_output, list_files
+from gammabridge.workflows.studies.config import load_study
+from gammabridge.workflows.studies.data import require_other_showers
+from gammabridge.workflows.studies.jobs import plan
+from gammabridge.workflows.studies.report import output_names, write_report
+from gammabridge.workflows.studies.runner import running
+
+
+def study(
+    name: PathLike,
+    *,
+    out: PathLike,
+    preset: str | None = None,
+    source: Paths | None = None,
+    target: Paths | None = None,
+    test: Paths | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Run a shipped study or a YAML file, and return `results.csv`. The same call resumes.
+
+    `source`, `target` and `test` put DL1 files in place of the study's own data. A scenario that
+    fails does not stop the others: the error comes after their results are written.
+    """
+    if workers is not None and workers < 1:
+        raise GammabridgeError(f"A study needs at least one worker, not {workers}.")
+    files = {"source": source, "target": target, "test": test}
+    config = load_study(name, preset, {role: list_files(f) for role, f in files.items() if f})
+    folder = Path(out).expanduser()
+    require_other_showers(config)
+    cells = plan(config, folder)
+    # Results with holes are this study's own, and filling them needs no --overwrite.
+    has_holes = folder / "work" / "incomplete"
+    names = "\n".join(sorted({cell.job.name for cell in cells}))
+    is_retry = has_holes.exists() and set(has_holes.read_text().split("\n")) & set(
+        names.split("\n")
+    )
+    for output in output_names(config):
+        claim_output(folder / output, overwrite or bool(is_retry))
+    with running(cells, workers) as outcome:
+        if outcome.scored:
+            has_holes.write_text(names)
+            write_report(config, outcome, folder)
+    if outcome.failures:
+        kept = f" The others are in {folder / 'report.html'}." if outcome.scored else ""
+        raise GammabridgeError(
+            f"{len(outcome.failures)} of {len(cells)} results are missing.{kept} The same "
+            f"command tries them again.\n" + "\n".join(outcome.failures[:10])
+        )
+    has_holes.unlink()
+    return folder / "results.csv"
