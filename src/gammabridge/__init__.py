@@ -14,6 +14,7 @@ _HOME_OF = {
     "open_dl1": "io.dl1",
     "predict": "workflows.predict",
     "simulate": "workflows.simulate",
+    "simulated_night": "workflows.simulate_night",
     "study": "workflows.study",
     "train": "workflows.train",
 }

@@ -33,6 +33,15 @@ class Balancer(nn.Module):
         """What each loss is multiplied by at present."""
         raise NotImplementedError
 
+    @torch.no_grad()
+    def update(self) -> None:
+        for parameter in self.parameters():
+            if parameter.grad is not None:
+                slope = parameter.grad.clamp(-10, 10) + self.weight_decay * parameter
+                parameter.sub_(self.learning_rate * slope)
+                parameter.grad = None
+        self.constrain()
+
     def constrain(self) -> None:
         """Called without gradients after each update."""
 

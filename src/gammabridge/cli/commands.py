@@ -1,9 +1,9 @@
 """The commands. Each hands its arguments to the Python function of the same name."""
 
 import json
+import sys
 import webbrowser
 from pathlib import Path
-import sys
 from typing import Annotated, Any
 
 import typer
@@ -102,7 +102,7 @@ def simulate(
     flux_multiplier: Annotated[
         float | None, Option(help="Night: the source's flux in Crabs. [1]")
     ] = None,
-    start: Annotated[str | None, Option(help="Night: UTC. [2022-11-24T00:30:00]")] = None,
+    start: Annotated[str | None, Option(help="Night: UTC. [2022-11-24T01:11:00]")] = None,
     ra_deg: Annotated[float | None, Option(help="Night: the source, in ICRS. [the Crab]")] = None,
     dec_deg: Annotated[float | None, Option(help="Night: the source, in ICRS. [the Crab]")] = None,
     overwrite: Overwrite = False,

@@ -82,15 +82,20 @@ class Dl1Writer:
         self._finish(np.degrees(pointing_rad), frame=0, span_s=np.zeros(2), is_simulation=True)
 
     def finish_observation(
-        self, dec_ra_deg: np.ndarray, time_s: np.ndarray, alt_rad: np.ndarray, az_rad: np.ndarray
+        self,
+        dec_ra_deg: np.ndarray,
+        span_s: np.ndarray,
+        time_s: np.ndarray,
+        alt_rad: np.ndarray,
+        az_rad: np.ndarray,
     ) -> None:
-        """`time_s` samples the telescope's track from the file's start to its end."""
+        """`time_s` samples the telescope's track over `span_s`, the file's start and end."""
         attributes = in_units(azimuth="rad", altitude="rad") | {"time": _TIME}
         path = layout.of_telescope(layout.MOVING_POINTING, TEL_ID)
         TableWriter(self._file, path, None, attributes).append(
             time=_high_resolution(time_s), azimuth=az_rad, altitude=alt_rad
         )
-        self._finish(dec_ra_deg, frame=1, span_s=time_s[[0, -1]], is_simulation=False)
+        self._finish(dec_ra_deg, frame=1, span_s=span_s, is_simulation=False)
 
     def _write_run(self, source_rad: tuple[float, float], thrown: Thrown, reuse: int) -> None:
         units = in_units(

@@ -200,12 +200,14 @@ def _spaces(dataset: h5py.Dataset, start: int, rows: np.ndarray) -> tuple[Any, A
 
 @contextmanager
 def create_hdf5(path: Path) -> Iterator[h5py.File]:
+    with atomic_output(path) as partial, writing_hdf5(partial) as file:
+        yield file
+
+
+@contextmanager
+def writing_hdf5(partial: Path) -> Iterator[h5py.File]:
     # Through a Python file a full disk is an OSError; HDF5's own driver can crash on it.
-    with (
-        atomic_output(path) as partial,
-        partial.open("w+b", buffering=0) as stream,
-        h5py.File(stream, "w") as file,
-    ):
+    with partial.open("w+b", buffering=0) as stream, h5py.File(stream, "w") as file:
         yield file
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gammabridge.analysis.gaps import Gap
 from gammabridge.analysis.results import (
     MIN_DRAWN_GAMMAS,
     Curve,
@@ -16,7 +17,6 @@ from gammabridge.analysis.results import (
     mean_over_bins,
 )
 from gammabridge.reports.page import plain, png
-from gammabridge.analysis.gaps import Gap
 
 PAPER_METRICS = ("energy_resolution", "energy_bias", "angular_resolution", "auc")
 LABELS = {

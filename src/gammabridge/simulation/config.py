@@ -1,8 +1,9 @@
 """What to simulate, and the ranges within which the simulator holds."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from gammabridge.core.config import Config, within
 
@@ -75,3 +76,25 @@ class Production(Config):
     events: Annotated[int, within(1, MAX_EVENTS)]
     seed: Seed = 0
     min_intensity_pe: Annotated[float, within(0, 100_000)] = 0.0
+
+
+class Night(Config):
+    """Wobble runs on a source with the Crab's spectrum, by default the Crab."""
+
+    conditions: Conditions = Conditions()
+    runs: Annotated[int, within(1, 30)] = 2
+    run_seconds: Annotated[float, within(0.1, 1800)] = 15.0
+    flux_multiplier: Annotated[float, within(0, 1000)] = 1.0
+    min_intensity_pe: Annotated[float, within(0, 100_000)] = 50.0
+    start: datetime = datetime(2022, 11, 24, 1, 11, tzinfo=UTC)
+    ra_deg: Annotated[float, within(0, 360)] = 83.6331
+    dec_deg: Annotated[float, within(-90, 90)] = 22.0145
+    offset_deg: Annotated[float, within(0, 2)] = 0.4
+    seed: Seed = 0
+
+    @field_validator("start")
+    @classmethod
+    def _in_utc(cls, start: datetime) -> datetime:
+        if not 2017 <= start.year <= 2060:
+            raise ValueError(f"{start.year} is outside the supported range, 2017 to 2060.")
+        return start.astimezone(UTC) if start.tzinfo else start.replace(tzinfo=UTC)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
-from torch import Tensor, nn
+from torch import Tensor
 
 from gammabridge.adaptation.interface import Source, Target, source_weights
 from gammabridge.balancing.interface import Training
@@ -85,7 +85,7 @@ class Learner(LightningModule):
         self.manual_backward(self.balancer.combine(losses))
         optimizer.step()
         optimizer.zero_grad()
-        self._update_balancer()
+        self.balancer.update()
         self.step += 1
         return {"losses": values}
 
@@ -106,17 +106,6 @@ class Learner(LightningModule):
             return 1.0
         progress = (self.step + 0.5) / self.steps
         return min(progress / _WARM_UP, 0.5 + 0.5 * math.cos(math.pi * progress))
-
-    @torch.no_grad()
-    def _update_balancer(self) -> None:
-        balancer = self.balancer
-        parameter: nn.Parameter
-        for parameter in balancer.parameters():
-            if parameter.grad is not None:
-                slope = parameter.grad.clamp(-10, 10) + balancer.weight_decay * parameter
-                parameter.sub_(balancer.learning_rate * slope)
-                parameter.grad = None
-        balancer.constrain()
 
     def _require_sane(self, values: Tensor) -> None:
         if self.step == 0:

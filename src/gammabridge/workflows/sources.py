@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gammabridge.core.errors import GammabridgeError
+from gammabridge.core.errors import GammabridgeError, warn
 from gammabridge.core.events import Camera, EventBatch
 from gammabridge.core.progress import note, progress_bar
 from gammabridge.instrument.lattice import same_telescope
-from gammabridge.io.dl1 import Dl1File, open_dl1
+from gammabridge.io.dl1 import Dl1File, open_dl1, read_provenance
 from gammabridge.io.stream import TelescopeStream
 
 
@@ -28,9 +28,12 @@ class FileSet:
         self.camera = camera or self._largest_telescope()
         self.n_events = self.n_gammas = 0
         others: set[str] = set()
+        brightest = 1.0
         for path in paths:
             with open_dl1(path) as dl1:
                 streams = self.streams_of(dl1)
+                night = read_provenance(dl1.hdf5).get("night", {})
+                brightest = max(brightest, night.get("flux_multiplier", 1))
                 others |= {str(s.camera) for s in dl1.streams if s not in streams}
                 if not streams:
                     raise GammabridgeError(
@@ -39,6 +42,11 @@ class FileSet:
                     )
                 for stream in streams:
                     self._count(dl1, stream, needs_images)
+        if role == "target" and brightest > 1:
+            warn(
+                f"The target was simulated with a flux multiplier of {brightest:g}, so it holds "
+                "more gammas than real data. Adapt to a night with a multiplier of 1."
+            )
         if others:
             note(f"Using {self.camera}, and leaving out {'; '.join(sorted(others))}.")
         if role == "source" and self.n_gammas in (0, self.n_events):

@@ -17,8 +17,9 @@ from gammabridge.core.provenance import describe_file, digest_of, software_versi
 from gammabridge.datasets.store import EventStore
 from gammabridge.image.added_noise import AddedNoise
 from gammabridge.io.dl1 import open_dl1, read_thrown
-from gammabridge.simulation.config import Production
+from gammabridge.simulation.config import Night, Production
 from gammabridge.workflows.simulate import production_of, simulation_run, with_progress
+from gammabridge.workflows.simulate_night import night_of, wobble_runs
 from gammabridge.workflows.sources import FileSet
 from gammabridge.workflows.studies.config import ROLES, Shift, Study
 
@@ -30,13 +31,16 @@ class DataSet:
     """Simulations or files. The target's labels are dropped as it is staged."""
 
     role: str
-    productions: tuple[Production, ...]
+    productions: tuple[Production | Night, ...]
     files: tuple[Path, ...]
     poisson_pe: float
 
     @cached_property
     def parts(self) -> list[dict[str, Any]]:
-        return [*(part.model_dump() for part in self.productions), *map(describe_file, self.files)]
+        return [
+            *(part.model_dump(mode="json") for part in self.productions),
+            *map(describe_file, self.files),
+        ]
 
     @property
     def description(self) -> dict[str, Any]:
@@ -56,9 +60,13 @@ class DataSet:
         return [Thrown(**run) for run in json.loads((self.folder(work) / _THROWN).read_bytes())]
 
     def _simulate(self, folder: Path) -> Iterator[EventBatch]:
-        note(f"Simulating the {self.role}: {sum(p.events for p in self.productions):,} events.")
+        note(f"Simulating the {self.role}.")
         thrown = []
         for production in self.productions:
+            if isinstance(production, Night):
+                runs = wobble_runs(production)
+                yield from (events[events.is_shower] for r in runs for events in r.batches())
+                continue
             run = simulation_run(production)
             yield from with_progress(run)
             thrown += [run.thrown] * (production.beam.particle != "proton")
@@ -94,14 +102,30 @@ def data_set(study: Study, role: str, shift: Shift) -> DataSet:
         seed = (study.data_seed * len(ROLES) + ROLES.index(role)) * 1000 + index
         options = {"seed": seed} | study.simulation | part | shift.simulated
         try:
-            if "simulate" not in options:
-                raise GammabridgeError("say what it is, as in 'simulate: proton'.")
-            production = production_of(options.pop("simulate"), **options)
-            events = max(round(production.events * study.scale), 1)
-            productions.append(Production.parse(production.model_dump() | {"events": events}))
+            productions.append(_scaled_part(options, role, study.scale))
         except GammabridgeError as error:
             raise GammabridgeError(f"The {role}'s part {index + 1}: {error}") from None
     return DataSet(role, tuple(productions), (), shift.poisson_pe)
+
+
+def _scaled_part(options: dict[str, Any], role: str, scale: float) -> Production | Night:
+    if "simulate" not in options:
+        raise GammabridgeError("say what it is, as in 'simulate: proton'.")
+    if (kind := options.pop("simulate")) != "night":
+        production = production_of(kind, **options)
+        events = max(round(production.events * scale), 1)
+        return Production.parse(production.model_dump() | {"events": events})
+    night = night_of(**options)
+    if role != "target" or night.flux_multiplier > 1:
+        raise GammabridgeError(
+            "a night has no labels, so it can only be the target, and there it keeps the real "
+            "gamma fraction: a flux_multiplier of at most 1."
+        )
+    return Night.parse(night.model_dump() | {"run_seconds": max(night.run_seconds * scale, 0.1)})
+
+
+def kind_and_seed(part: Production | Night) -> str:
+    return f"{'night' if isinstance(part, Night) else part.beam.particle}, seed {part.seed}"
 
 
 def require_other_showers(study: Study) -> None:
@@ -109,7 +133,7 @@ def require_other_showers(study: Study) -> None:
     origins = {}
     for role in ROLES:
         data = data_set(study, role, Shift())
-        origins[role] = {f"{p.beam.particle} seed {p.seed}": "" for p in data.productions}
+        origins[role] = {kind_and_seed(part): "" for part in data.productions}
         origins[role] |= {describe_file(path)["fingerprint"]: str(path) for path in data.files}
     for first, second in combinations(ROLES, 2):
         for key in origins[first].keys() & origins[second].keys():

@@ -10,8 +10,9 @@ from gammabridge.reports.features import features_figure
 from gammabridge.reports.learning import weights_figure
 from gammabridge.reports.merit import gap_table, merit_figures, method_text, summary_table
 from gammabridge.reports.page import SIMULATOR_CAVEAT, Section, png, write_page
+from gammabridge.simulation.config import Production
 from gammabridge.workflows.studies.config import ROLES, Shift, Study
-from gammabridge.workflows.studies.data import data_set
+from gammabridge.workflows.studies.data import data_set, kind_and_seed
 from gammabridge.workflows.studies.runner import Outcome
 
 _UNADAPTED, _MATCHED = ("unadapted", "worst"), "matched"
@@ -89,9 +90,9 @@ def _data_table(study: Study) -> list[list[str]]:
     table = [["Set", "Content"]]
     for role in ROLES:
         data = data_set(study, role, Shift())
-        table += [
-            [role, f"{p.events:,} {p.beam.particle}, seed {p.seed}"] for p in data.productions
-        ]
+        for part in data.productions:
+            events = f", {part.events:,} events" if isinstance(part, Production) else ""
+            table.append([role, kind_and_seed(part) + events])
         table += [[role, path.name] for path in data.files]
     for name, shift in study.conditions.items():
         changes = [f"{key}: {value}" for key, value in shift.model_dump(exclude_unset=True).items()]

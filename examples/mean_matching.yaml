@@ -1,0 +1,8 @@
+extends: paper
+title: Mean matching against added noise
+conditions:
+  poisson-2: {poisson_pe: 2}
+scenarios:
+  worst: {}
+  matched: {shift_source: true}
+  mean-matching: {adapt: {name: mean-matching, scale: 0.5}}

@@ -1,0 +1,72 @@
+import csv
+
+import astropy.units as u
+import numpy as np
+from ctapipe.coordinates import CameraFrame
+from ctapipe.image import (
+    apply_time_delta_cleaning,
+    hillas_parameters,
+    leakage_parameters,
+    tailcuts_clean,
+    timing_parameters,
+)
+from ctapipe.instrument import CameraGeometry
+
+from gammabridge import open_dl1
+from gammabridge.core.events import EventBatch
+from gammabridge.image import hillas
+from gammabridge.image.cleaning import picture_thresholds
+from gammabridge.reconstruction.model_file import read_model
+
+
+def events_of(path):
+    """The events of a file's first telescope."""
+    with open_dl1(path) as dl1:
+        return EventBatch.concatenate(list(dl1.streams[0].batches()))
+
+
+def rows_of(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def same_weights(first, second):
+    a, b = (read_model(path).section("weights.") for path in (first, second))
+    return len(a) > 0 and all(np.array_equal(a[key], b[key]) for key in a)
+
+
+def ctapipe_geometry(camera):
+    return CameraGeometry(
+        "LSTCam",
+        np.arange(camera.n_pixels),
+        camera.pixel_x_m * u.m,
+        camera.pixel_y_m * u.m,
+        np.full(camera.n_pixels, np.sqrt(3) / 2 * 0.05**2) * u.m**2,
+        "hexagonal",
+        frame=CameraFrame(focal_length=camera.focal_length_m * u.m),
+    )
+
+
+def ctapipe_parameters(events):
+    geometry, scale = ctapipe_geometry(events.camera), events.camera.deg_per_m
+    rows = np.full((len(events), hillas.N_PARAMETERS), np.nan)
+    for row, charge, time in zip(rows, *events.images(), strict=True):
+        mask = tailcuts_clean(geometry, charge, picture_thresholds(events), 4, False, 2)
+        mask = apply_time_delta_cleaning(geometry, mask, time, 1, 2)
+        brightest = np.sort(charge)[-3:].mean()
+        mask &= (brightest < 267) | (charge >= 0.03 * brightest)
+        if mask.sum() > 2:
+            h = hillas_parameters(geometry[mask], charge[mask].astype(float))
+            slope = timing_parameters(geometry, charge, time, h, mask).slope.to_value(1 / u.m)
+            lengths = (scale * v.to_value(u.m) for v in (h.x, h.y, h.length, h.width))
+            leakage = leakage_parameters(geometry, charge, mask).intensity_width_2
+            row[:] = (
+                h.intensity,
+                *lengths,
+                h.psi.rad,
+                h.skewness,
+                h.kurtosis,
+                slope / scale,
+                leakage,
+            )
+    return rows
