@@ -36,10 +36,8 @@ def row(
 ) -> None:
     ratio = f"{events / seconds / baseline:.1f}" if baseline else ""
     memory = f"{kilobytes / 1e6:.2f}" if kilobytes else ""
-    print(
-        f"| {label} | {events:,.0f} | {seconds:.1f} | {events / seconds:,.0f} | {ratio} | {memory} |",
-        flush=True,
-    )
+    cells = label, f"{events:,.0f}", f"{seconds:.1f}", f"{events / seconds:,.0f}", ratio, memory
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def command(label: str, events: float, baseline: float, *arguments: object) -> float:
@@ -122,9 +120,7 @@ def time_parameters(path: Path) -> None:
 
 def main(folder: Path) -> None:
     inference, training = python(HERE / "baseline.py")
-    print(
-        f"Plain baseline: {inference:.0f} events a second in inference, {training:.0f} in training.\n"
-    )
+    print(f"Plain baseline: {inference:.0f} events a second, and {training:.0f} in training.\n")
     print(
         "| What | Events | Seconds | Events a second | × baseline | Peak GB |\n"
         + "| --- " * 6

@@ -7,7 +7,7 @@ Run it as you would run `gammabridge`:
 
 from torch import Tensor
 
-from gammabridge.adaptation.gradient_layer import gradient_layer, ramp
+from gammabridge.adaptation.gradient_layer import gradient_layer
 from gammabridge.adaptation.interface import Adaptation, AdaptationConfig, Source, Target
 from gammabridge.cli import main
 from gammabridge.core.methods import ADAPTATIONS
@@ -22,7 +22,7 @@ class MeanMatching(AdaptationConfig):
     def loss(self, source: Source, target: Target, progress: float) -> Tensor:
         difference = source.weights @ source.features - target.features.mean(dim=0)
         distance = self.scale * difference.square().sum()
-        return gradient_layer(distance, ramp(progress) if self.ramp else 1)
+        return gradient_layer(distance, self.gradient_factor(progress))
 
 
 ADAPTATIONS.register("mean-matching", MeanMatching)

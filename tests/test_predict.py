@@ -201,5 +201,5 @@ def test_a_damaged_model_is_refused(model, tmp_path, seed):
     place = rng.integers(len(content) if seed % 2 else 20_000)
     content[place] ^= 0x55
     (tmp_path / "m").write_bytes(content[:place] if seed % 3 == 0 else content)
-    with pytest.raises(GammabridgeError, match="damaged|not a gammabridge model"):
+    with pytest.raises(GammabridgeError, match=r"damaged|not a gammabridge model"):
         gammabridge.load_model(tmp_path / "m")

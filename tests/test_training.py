@@ -128,7 +128,8 @@ def test_divergence_names_the_task_and_keeps_a_good_checkpoint(train, tmp_path):
 def test_a_config_as_users_save_it(small_source, tmp_path):
     for path in small_source:
         shutil.copy(path, tmp_path)
-    text = "source: '*.h5'\r\nepochs: 1\r\nlearning_rate: 1e-3\r\nmodel: {name: compact, channels: 8}\r\n"
+    text = "source: '*.h5'\r\nepochs: 1\r\nlearning_rate: 1e-3\r\n"
+    text += "model: {name: compact, channels: 8}\r\n"
     (tmp_path / "recipe.yaml").write_text(text, "utf-8-sig")
     model = gammabridge.train(tmp_path / "recipe.yaml", seed=3, out=tmp_path / "m")
     recipe = read_model(model).header["recipe"]

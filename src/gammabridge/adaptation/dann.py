@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from gammabridge.adaptation.gradient_layer import gradient_layer, ramp
+from gammabridge.adaptation.gradient_layer import gradient_layer
 from gammabridge.adaptation.interface import (
     REAL_GAMMA_FRACTION,
     Adaptation,
@@ -21,7 +21,7 @@ class Dann(AdaptationConfig):
     units: Annotated[int, within(1, 4096)] = 100
 
     def build(self, n_features: int) -> Adaptation:
-        return DomainClassifier(n_features, self.units, self.ramp)
+        return DomainClassifier(n_features, self)
 
 
 class ConditionalDann(Dann):
@@ -36,9 +36,9 @@ def dann_loss(source_logits: Tensor, target_logits: Tensor, source_weights: Tens
 
 
 class DomainClassifier(nn.Module):
-    def __init__(self, n_features: int, units: int, is_ramped: bool) -> None:
+    def __init__(self, n_features: int, config: Dann) -> None:
         super().__init__()
-        self.is_ramped = is_ramped
+        self.config, units = config, config.units
         self.layers = nn.Sequential(
             nn.Linear(n_features, units),
             nn.ReLU(),
@@ -49,5 +49,6 @@ class DomainClassifier(nn.Module):
 
     def loss(self, source: Source, target: Target, progress: float) -> Tensor:
         features = torch.cat([source.features, target.features])
-        logits = self.layers(gradient_layer(features, -ramp(progress) if self.is_ramped else -1))
-        return dann_loss(*logits[:, 0].tensor_split([len(source.features)]), source.weights)
+        logits = self.layers(gradient_layer(features, -self.config.gradient_factor(progress)))
+        n_source = len(source.features)
+        return dann_loss(logits[:n_source, 0], logits[n_source:, 0], source.weights)

@@ -5,20 +5,23 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from gammabridge.adaptation.gradient_layer import gradient_layer, ramp
+from gammabridge.adaptation.gradient_layer import gradient_layer
 from gammabridge.adaptation.interface import Adaptation, AdaptationConfig, Source, Target
 from gammabridge.core.config import within
 
 
 class DeepCoral(AdaptationConfig):
     max_weight: Annotated[float, within(1e-6, 1e6)] = 1000.0
+    mean_cost: Annotated[float, within(0, 1e3)] = 0.0
 
     def build(self, n_features: int) -> Adaptation:
         return self
 
     def loss(self, source: Source, target: Target, progress: float) -> Tensor:
         distance = coral_loss(source.features, target.features, source.weights)
-        return gradient_layer(distance, ramp(progress) if self.ramp else 1)
+        shift = source.weights @ source.features - target.features.mean(dim=0)
+        distance = distance + self.mean_cost * shift.square().mean()
+        return gradient_layer(distance, self.gradient_factor(progress))
 
 
 def coral_loss(source: Tensor, target: Tensor, source_weights: Tensor) -> Tensor:

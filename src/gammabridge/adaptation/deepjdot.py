@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from gammabridge.adaptation.gradient_layer import gradient_layer, ramp
+from gammabridge.adaptation.gradient_layer import gradient_layer
 from gammabridge.adaptation.interface import Adaptation, AdaptationConfig, Source, Target
 from gammabridge.core.config import within
 from gammabridge.core.tasks import CLASS, TASKS
@@ -25,7 +25,7 @@ class DeepJdot(AdaptationConfig):
         cost = self.feature_cost * squared_distances(source.features, target.features)
         cost = cost + self.label_cost * label_losses(source.labels, target.outputs)
         distance = transport_loss(cost, source.weights)
-        return gradient_layer(distance, ramp(progress) if self.ramp else 1)
+        return gradient_layer(distance, self.gradient_factor(progress))
 
 
 def squared_distances(source: Tensor, target: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from gammabridge.adaptation.gradient_layer import ramp
 from gammabridge.core.config import Config, within
 
 REAL_GAMMA_FRACTION = 1e-4
@@ -33,9 +34,13 @@ class AdaptationConfig(Config):
     gamma_fraction: Annotated[float, within(0, 1)] | None = None  # None: the same as the source's
     max_weight: Annotated[float, within(1e-6, 1e6)] = 10.0  # the most that a balancer may give
     ramp: bool = True  # False gives the paper's constant K = 1
+    strength: Annotated[float, within(0, 1e3)] = 1.0  # on the gradient, unseen by the balancer
 
     def build(self, n_features: int) -> Adaptation:
         raise NotImplementedError
+
+    def gradient_factor(self, progress: float) -> float:
+        return self.strength * (ramp(progress) if self.ramp else 1)
 
 
 def source_weights(is_gamma: Tensor, in_source: float, in_target: float | None) -> Tensor:

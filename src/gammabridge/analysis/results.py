@@ -57,7 +57,10 @@ def bootstrap_errors(
 
 def results_csv(results: Sequence[Result]) -> bytes:
     header = ["scenario", "seed", *Figure._fields, "condition"]
-    rows = [header, *([r.scenario, r.seed, *r.figure, r.condition] for r in results)]
+    rows: list[Sequence[object]] = [
+        header,
+        *([r.scenario, r.seed, *r.figure, r.condition] for r in results),
+    ]
     return csv_bytes(rows if any(r.condition for r in results) else [row[:-1] for row in rows])
 
 
@@ -84,7 +87,8 @@ def curves(results: Iterable[Result], metric: str, axis: str = "true_energy") ->
         lows = sorted(set.intersection(*map(set, seeds.values())))
         table = np.array([[bins[low][2:] for low in lows] for bins in seeds.values()])
         if lows:
-            found[scenario] = Curve(*table[0][:, [0, 1, 3]].T, table[..., 2])
+            low, high, _, n_events = table[0].T
+            found[scenario] = Curve(low, high, n_events, table[..., 2])
     return found
 
 

@@ -12,7 +12,7 @@ from gammabridge.core.config import Config
 class Training:
     max_weights: dict[str, float]  # for every task, in the order of the losses
     steps: int
-    last_shared: nn.Parameter
+    last_shared: Tensor
 
 
 class Balancer(nn.Module):

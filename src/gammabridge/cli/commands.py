@@ -145,7 +145,8 @@ def train(
     adapt: Annotated[
         str | None,
         Option(
-            help="dann, cdann, deepjdot, deepcoral or none. [with a target: cdann, DANN for data that is mostly protons]"
+            help="dann, cdann, deepjdot, deepcoral or none. "
+            "[with a target: cdann, DANN for data that is mostly protons]"
         ),
     ] = None,
     balance: Annotated[

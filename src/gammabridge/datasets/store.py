@@ -58,7 +58,7 @@ class EventStore:
         # Plain reads, because mapped pages would count as this process's memory.
         with (self.folder / _IMAGES).open("rb", buffering=0) as file:
             for event, row in zip(stored, rows.tolist(), strict=True):
-                if os.preadv(file.fileno(), [event], row * event.nbytes) < event.nbytes:
+                if os.preadv(file.fileno(), [event.data], row * event.nbytes) < event.nbytes:
                     raise GammabridgeError(f"{self.folder} is damaged. Delete it and run again.")
         # torch converts half floats with the processor's own instruction, and numpy does not.
         charge, time = (image.float().numpy() for image in torch.from_numpy(stored).unbind(1))

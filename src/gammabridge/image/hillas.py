@@ -18,7 +18,7 @@ _TIMING_SHARE, _TIMING_ROUNDS = 0.85, 5
 def image_parameters(
     events: EventBatch, picture_pe: float = PICTURE_PE, boundary_pe: float = BOUNDARY_PE
 ) -> np.ndarray:
-    """(event, PARAMETERS), NaN where cleaning leaves nothing. Events without images bring theirs."""
+    """(event, PARAMETERS), NaN where cleaning leaves nothing. Imageless events bring theirs."""
     if events.charge_pe is None and events.parameters is not None:
         return events.parameters
     thresholds = picture_thresholds(events, picture_pe)

@@ -53,7 +53,7 @@ def soft_clean(
         best = max(best, min(support, f32(2) * excess[pixel]))
 
     # In a faint image the bar drops, so that its best pixels always pass.
-    sure = min(_SURE_SUPPORT_WIDTHS * width, best) + 1e-6
+    sure = min(_SURE_SUPPORT_WIDTHS * width, float(best)) + 1e-6
     kept = 0
     for index in range(count):
         pixel = pixels[index]

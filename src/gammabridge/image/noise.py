@@ -93,7 +93,7 @@ def _typical_noise(charge: np.ndarray, is_usable: np.ndarray) -> Noise:
     """The median over events, so that large showers and a wandering baseline do not count."""
     usable_pixels = is_usable.sum(axis=1)
     emptier = usable_pixels >= np.median(usable_pixels)
-    pixels = np.ma.array(charge[emptier], mask=~is_usable[emptier], dtype=float)
+    pixels: np.ma.MaskedArray = np.ma.array(charge[emptier], mask=~is_usable[emptier], dtype=float)
     deviation = np.abs(pixels - pixels.mean(axis=1, keepdims=True))
     pixels[deviation > _OUTLIER_SIGMAS * pixels.std(axis=1, keepdims=True)] = np.ma.masked
     return Noise(*(float(np.ma.median(v)) for v in (pixels.mean(axis=1), pixels.std(axis=1))))

@@ -63,7 +63,8 @@ class Dl1File:
         if layout.IMAGES in file or layout.PARAMETERS in file:
             return "ctapipe", ctapipe.read_streams(file)
         raise GammabridgeError(
-            f"{self.path} holds no images or image parameters. Give an lstchain or ctapipe DL1 file."
+            f"{self.path} holds no images or image parameters. "
+            "Give an lstchain or ctapipe DL1 file."
         )
 
 

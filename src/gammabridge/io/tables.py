@@ -188,8 +188,8 @@ def _with_booleans(dataset: h5py.Dataset) -> np.dtype:
         is_boolean = element.get_class() == h5t.BITFIELD and element.get_size() == 1
         formats.append(np.dtype((bool, dtype[name].shape)) if is_boolean else dtype[name])
     offsets = [dtype.fields[name][1] for name in dtype.names]
-    layout: Any = {"formats": formats, "offsets": offsets, "itemsize": dtype.itemsize}
-    return np.dtype({"names": dtype.names, **layout})
+    layout: Any = {"names": dtype.names, "formats": formats, "offsets": offsets}
+    return np.dtype(layout | {"itemsize": dtype.itemsize})
 
 
 def _spaces(dataset: h5py.Dataset, start: int, rows: np.ndarray) -> tuple[Any, Any, np.ndarray]:

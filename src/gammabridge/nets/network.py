@@ -15,14 +15,14 @@ class Network(nn.Module):
     """
 
     def __init__(
-        self, backbone: nn.Module, heads: nn.Module, n_features: int, last_shared: nn.Parameter
+        self, backbone: nn.Module, heads: nn.Module, n_features: int, last_shared: Tensor
     ) -> None:
         super().__init__()
         self.backbone, self.heads, self.n_features = backbone, heads, n_features
         self._last_shared = (last_shared,)  # in a tuple, or it would be stored twice
 
     @property
-    def last_shared(self) -> nn.Parameter:
+    def last_shared(self) -> Tensor:
         """The weights of the last layer that all tasks share."""
         return self._last_shared[0]
 

@@ -57,7 +57,7 @@ class WobbleRun:
                 f"the supported range, 0 to {MAX_ZENITH_DEG:g}. Choose another --start."
             )
         self._edges_s = np.linspace(
-            *self.time_s[[0, -1]], math.ceil(night.run_seconds / _SLICE_SECONDS) + 1
+            start_s, self.time_s[-1], math.ceil(night.run_seconds / _SLICE_SECONDS) + 1
         )
         self.counts = Counts()
 

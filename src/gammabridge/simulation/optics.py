@@ -47,7 +47,7 @@ class Placement(NamedTuple):
 
 
 @njit(inline="always")
-def _decay(exponent: float) -> float:
+def _decay(exponent: np.float32) -> np.float32:
     """exp(−exponent) to a per cent where it matters, in a form that vectorises."""
     small = min(exponent, np.float32(32)) * np.float32(1 / 32)
     value = np.float32(1) - small * (np.float32(1) - small * np.float32(0.5))
@@ -96,7 +96,7 @@ def expected_light(
         light = photons[i] * area * nearness * nearness * density if in_view else f32(0)
         expected[i] = light
         total += light
-    return total
+    return float(total)
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")

@@ -56,7 +56,8 @@ def noise_of_files(files: FileSet, route: str) -> Noise:
         used.add(name)
     mean, variance = np.mean(found, axis=0).tolist()
     note(
-        f"Noise of {files.paths[0].name}{', ...' * (len(files.paths) > 1)}: {mean:.2f} ± {variance**0.5:.2f} p.e., from {' and '.join(sorted(used))}."
+        f"Noise of {files.paths[0].name}{', ...' * (len(files.paths) > 1)}: "
+        f"{mean:.2f} ± {variance**0.5:.2f} p.e., from {' and '.join(sorted(used))}."
     )
     return Noise(mean, variance**0.5)
 

@@ -52,7 +52,8 @@ class FileSet:
         if role == "source" and self.n_gammas in (0, self.n_events):
             raise GammabridgeError(
                 f"The source ({paths[0].name}{', ...' * (len(paths) > 1)}) holds no "
-                f"{'protons' if self.n_gammas else 'gammas'}. Give simulations of both gammas and protons."
+                f"{'protons' if self.n_gammas else 'gammas'}. "
+                "Give simulations of both gammas and protons."
             )
 
     def streams_of(self, dl1: Dl1File) -> list[TelescopeStream]:

@@ -57,8 +57,9 @@ def train(
         )
     if target_set and recipe.adapt and target_set.n_events < MIN_TARGET_EVENTS:
         raise GammabridgeError(
-            f"The target ({targets[0].name}) holds {target_set.n_events} shower events, and adaptation needs "
-            f"{MIN_TARGET_EVENTS:,}. Give more files, or pass '--adapt none --match-noise', which needs only a few."
+            f"The target ({targets[0].name}) holds {target_set.n_events} shower events, and "
+            f"adaptation needs {MIN_TARGET_EVENTS:,}. Give more files, or pass "
+            "'--adapt none --match-noise', which needs only a few."
         )
     added_noise = AddedNoise(recipe.poisson_pe) if recipe.poisson_pe else None
     if target_set and recipe.match_noise:
@@ -81,17 +82,14 @@ def train(
     names = {role: f"{role}-{digest_of(files)}" for role, files in inputs.items()}
     names["checkpoint"] = f"checkpoint-{digest_of([inputs, recipe.model_dump()])}.pt"
     with _work_folder(path, set(names.values())) as work:
-        stores = [
-            EventStore.stage(work / names["source"], source_set.batches(), labelled=True),
-            None,
-        ]
+        labelled = EventStore.stage(work / names["source"], source_set.batches(), labelled=True)
+        unlabelled = None
         if target_set and recipe.adapt:
-            stores[1] = EventStore.stage(
+            unlabelled = EventStore.stage(
                 work / names["target"], target_set.batches(), labelled=False
             )
-        train_network(
-            recipe, TrainingData(*stores, added_noise), work / names["checkpoint"], path, record
-        )
+        data = TrainingData(labelled, unlabelled, added_noise)
+        train_network(recipe, data, work / names["checkpoint"], path, record)
     write_learning_curves(curves, read_model(path).header["history"])
     return path
 

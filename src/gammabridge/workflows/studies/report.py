@@ -49,7 +49,9 @@ def write_report(study: Study, outcome: Outcome, folder: Path) -> None:
             if cell.condition == condition:
                 first_seeds.setdefault(cell.scenario, scores)
         prefix = f"{condition}: " * (len(study.conditions) > 1)
-        parts = [("Figures of merit", [], summary_table(own), [figures["true_energy"]])]
+        parts: list[tuple[Any, ...]] = [
+            ("Figures of merit", [], summary_table(own), [figures["true_energy"]])
+        ]
         if found_gaps[condition]:
             parts.append(("Gap recovered", [_GAP_TEXT], gap_table(found_gaps[condition]), []))
         parts.append(("Over intensity", [], [], [figures["intensity"]]))

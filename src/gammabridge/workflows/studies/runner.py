@@ -75,6 +75,7 @@ def _run(jobs: list[Job], cells: list[Cell], workers: int | None) -> dict[str, s
             ending = f"failed: {errors[job.name]}" if error else "done."
             minutes = (time.monotonic() - start) / 60
             note(
-                f"[{count}/{len(jobs)}, {minutes:.1f} min] {names}, seed {job.recipe.seed}: {ending}"
+                f"[{count}/{len(jobs)}, {minutes:.1f} min] "
+                f"{names}, seed {job.recipe.seed}: {ending}"
             )
     return errors
