@@ -52,13 +52,15 @@ def forest_predictions(
 
 
 def against_published(scale: float, folder: Path) -> dict[str, Any]:
-    hard = {"spectral_index": -1.7, "min_intensity_pe": 50, **CRAB_FIELD}
+    hard = {"spectral_index": -1.7, "scatter_radius_m": 800, "min_intensity_pe": 50, **CRAB_FIELD}
     training = [
         simulate("gamma-diffuse", 150_000 * scale, seed=1, **hard).events,
         simulate("proton", 100_000 * scale, seed=1, min_intensity_pe=50, **CRAB_FIELD).events,
     ]
     gammas = simulate("gamma", 300_000 * scale, seed=2, scatter_radius_m=800, **CRAB_FIELD)
-    protons = simulate("proton", 200_000 * scale, seed=2, min_intensity_pe=50, **CRAB_FIELD)
+    protons = simulate(
+        "proton", 200_000 * scale, seed=2, energy_min_tev=0.015, min_intensity_pe=50, **CRAB_FIELD
+    )
     seen, background = forest_predictions(training, [gammas.events, protons.events], folder)
     signal, noise = _Selection(gammas.events, seen), _Selection(protons.events, background)
     aucs, energies = [], []
@@ -188,32 +190,32 @@ def _folds(events: EventBatch, count: int) -> Iterator[np.ndarray]:
         left = left[~chosen]
 
 
-def against_corsika_images(scale: float) -> list[dict[str, float]]:
-    """For each CORSIKA shower, its images over ours at the same energy and impact distance."""
+def against_corsika_images(scale: float) -> list[list[float]]:
+    """For each CORSIKA shower: its energy, its images, and their parameters over ours.
+
+    Each image is set beside ours at the same energy, offset, impact distance and camera position.
+    """
     with open_dl1(published.DATA / "lstchain/mc_gammas.h5") as dl1:
         corsika = EventBatch.concatenate(list(dl1.batches()))
     rows = []
     for energy in np.unique(corsika.labels().energy_tev).tolist():
         theirs = corsika[corsika.labels().energy_tev == energy]
-        beam = {"energy_min_tev": energy, "energy_max_tev": 1.01 * energy, "viewcone_deg": 1.0}
-        ours = simulate("gamma-diffuse", 8000 * scale, scatter_radius_m=260, **beam).events
-        nearest = np.argsort(np.abs(_impact_m(theirs)[:, None] - _impact_m(ours)))[
-            :, : len(ours) // 20
-        ]
+        theirs = theirs[np.isfinite(hillas.image_parameters(theirs)[:, 0])]
+        beam = {"energy_min_tev": energy, "energy_max_tev": 1.01 * energy, "viewcone_deg": 2.5}
+        ours = simulate("gamma-diffuse", 30_000 * scale, scatter_radius_m=320, **beam).events
+        apart = np.linalg.norm(_geometry(theirs)[:, None] - _geometry(ours), axis=-1)
+        nearest = np.argsort(apart)[:, : len(ours) // 200]
         columns = [hillas.INTENSITY, hillas.WIDTH, hillas.LENGTH]
         typical = np.nanmedian(hillas.image_parameters(ours)[nearest][..., columns], axis=1)
         ratios = np.nanmedian(hillas.image_parameters(theirs)[:, columns] / typical, axis=0)
-        rows.append(
-            {
-                "energy_tev": energy,
-                "images": len(theirs),
-                **dict(zip(("intensity", "width", "length"), ratios, strict=True)),
-            }
-        )
+        rows.append([energy, len(theirs), *ratios])
     return rows
 
 
-def _impact_m(events: EventBatch) -> np.ndarray:
-    truth = events.labels()
-    core = np.stack([truth.core_north_m, truth.core_west_m, truth.core_up_m], axis=-1)
-    return np.linalg.norm(np.cross(core, frames.direction(truth.alt_rad, truth.az_rad)), axis=-1)
+def _geometry(events: EventBatch) -> np.ndarray:
+    """The impact in units of 100 m, and the source's offset along and across the shower's image."""
+    truth, pointing = events.labels(), (events.pointing_alt_rad, events.pointing_az_rad)
+    source = frames.sky_to_field(truth.alt_rad, truth.az_rad, *pointing) @ [1, 1j]
+    core = frames.to_camera_axes(frames.core_m(truth), *pointing)[:, :2] @ [1, 1j]
+    turned = source * np.abs(core) / core
+    return np.column_stack([frames.impact_m(truth) / 100, turned.real, np.abs(turned.imag)])

@@ -29,7 +29,7 @@ def test_figures_equal_their_definitions():
     kept = np.argsort(-score[:1000])[:700]
     assert one_bin("energy_bias", events) == pytest.approx(np.median(ratio[kept] - 1))
     assert one_bin("energy_resolution", events) == pytest.approx(
-        np.quantile(abs(ratio[kept] - 1), 0.68), rel=0.01
+        np.quantile(abs(ratio[kept] - 1), 0.6827), rel=1e-3
     )
     assert one_bin("angular_resolution", events) == pytest.approx(np.quantile(theta[kept], 0.68))
     assert one_bin("auc", events) == pytest.approx(roc_auc_score(is_gamma, score))

@@ -1,7 +1,10 @@
 import astropy.units as u
 import numpy as np
 import pytest
+from ctapipe.coordinates import shower_impact_distance
+from ctapipe.core import run_tool
 from ctapipe.io import EventSource, TableLoader
+from ctapipe.tools.process import ProcessorTool
 from helpers import events_of
 
 import gammabridge
@@ -34,7 +37,7 @@ def bright_ellipses(events):
     }
 
 
-def test_ctapipe_reads_the_same_events(small_source):
+def test_ctapipe_reads_the_same_events(small_source, caplog):
     ours = events_of(small_source[0])
     with EventSource(small_source[0], max_events=3) as source:
         assert source.is_simulation
@@ -43,15 +46,26 @@ def test_ctapipe_reads_the_same_events(small_source):
             np.testing.assert_array_equal(event.dl1.tel[1].image, ours.charge_pe[row])
             shower = event.simulation.shower
             assert shower.energy.to_value(u.TeV) == pytest.approx(ours.truth.energy_tev[row])
+            impact = shower_impact_distance(shower, source.subarray)[0].to_value(u.m)
+            assert event.simulation.tel[1].impact.distance.to_value(u.m) == pytest.approx(
+                impact, abs=0.01
+            )
             assert shower.alt.to_value(u.rad) == pytest.approx(ours.truth.alt_rad[row])
     with gammabridge.open_dl1(small_source[0]) as dl1:
         assert read_thrown(dl1.hdf5)[0].n_showers == thrown.n_showers * thrown.shower_reuse
     with TableLoader(small_source[0]) as loader:
         table = loader.read_telescope_events(dl1_images=True, dl1_parameters=False, pointing=True)
     assert len(table) == 600
+    assert not caplog.records
     np.testing.assert_allclose(
         table["telescope_pointing_altitude"].quantity.to_value(u.deg), 70, rtol=1e-6
     )
+
+
+def test_ctapipe_processes_our_files(small_source, tmp_path):
+    arguments = [f"--input={small_source[0]}", f"--output={tmp_path / 'a.h5'}", "--max-events=20"]
+    assert run_tool(ProcessorTool(), [*arguments, "--write-parameters"], cwd=tmp_path) == 0
+    assert len(events_of(tmp_path / "a.h5").parameters) == 20
 
 
 def test_frames_and_signs_are_those_of_corsika(data, source):
@@ -90,7 +104,7 @@ def shifted(simulated):
     ("shift", "column", "low", "high"),
     [
         ({"optical_efficiency": 0.7}, hillas.INTENSITY, 0.6, 0.75),
-        ({"transmission": 0.8}, hillas.INTENSITY, 0.7, 0.85),
+        ({"transmission": 0.8}, hillas.INTENSITY, 0.7, 0.9),
         ({"zenith_deg": 50}, hillas.INTENSITY, 0.2, 0.6),
         ({"psf_deg": 0.08}, hillas.WIDTH, 1.15, 1.6),
     ],

@@ -89,7 +89,7 @@ def simulate(
     stars: Annotated[int | None, Option(help="Bright stars in the camera. [0]")] = None,
     dead_pixels: Annotated[float | None, Option(help="The share that reads zero. [0]")] = None,
     optical_efficiency: Annotated[float | None, Option(help="Relative to nominal. [1]")] = None,
-    psf_deg: Annotated[float | None, Option(help="Gaussian width on the axis. [0.025]")] = None,
+    psf_deg: Annotated[float | None, Option(help="Gaussian width on the axis. [0.028]")] = None,
     transmission: Annotated[float | None, Option(help="Of the air, relative to clear. [1]")] = None,
     time_shift_ns: Annotated[float | None, Option(help="Added to all peak times. [0]")] = None,
     time_jitter_ns: Annotated[
@@ -157,7 +157,7 @@ def train(
     ] = None,
     noise_route: Annotated[
         str | None,
-        Option(help="Match noise from pedestal, monitoring or images. [the first that a file has]"),
+        Option(help="Match noise from pedestal, images or monitoring. [the first that a file has]"),
     ] = None,
     poisson_pe: Annotated[
         float | None, Option(help="Add plain Poisson noise of this mean. [0]")

@@ -86,10 +86,9 @@ class Batches:
 def labels_in_view(events: EventBatch, view: View) -> np.ndarray:
     truth, pointing = events.labels(), (events.pointing_alt_rad, events.pointing_az_rad)
     source_deg = frames.sky_to_field(truth.alt_rad, truth.az_rad, *pointing)
-    ground = np.stack([truth.core_north_m, truth.core_west_m, truth.core_up_m], axis=-1)
     core, axis = (
         frames.to_camera_axes(vector, *pointing)
-        for vector in (ground, frames.direction(truth.alt_rad, truth.az_rad))
+        for vector in (frames.core_m(truth), frames.direction(truth.alt_rad, truth.az_rad))
     )
     impact_m = core[:, :2] - axis[:, :2] * core[:, 2:] / axis[:, 2:]
     labels = np.empty((len(events), tasks.N_OUTPUTS), np.float32)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from gammabridge.core.events import EventBatch, Pedestal
+from gammabridge.core.events import ROUNDED_TO_ZERO_PE, EventBatch, Pedestal
 from gammabridge.instrument.lattice import lattice_of
 
 MIN_WIDTH_PE = 0.2
@@ -17,8 +17,9 @@ _BINS, _BINS_PER_PE, _LOWEST_PE = 512, 8, -16
 _OUTLIER_SIGMAS = 6.0
 _SHOWER_SIGMAS, _SHOWER_RINGS, _COINCIDENCE_NS = 3.0, 4, 3.0
 # lstchain's monitoring integrates 12 fixed samples; images take 8 around each pixel's peak.
-# These turn the first's width into the second's width and bias. A test derives them again.
-_IMAGE_STD_PER_WINDOW_STD, _IMAGE_MEAN_PER_WINDOW_STD = 0.77, 1.0
+# Lines from the first's width to the second's width and bias, fitted to simulated waveforms.
+_IMAGE_STD, _IMAGE_MEAN = (0.635, 0.235), (0.86, 0.19)
+_MAX_EMPTY_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,12 @@ def event_noise(events: EventBatch) -> np.ndarray:
     return np.array([*map(level_and_width, events.images()[0])]).reshape(-1, 2)
 
 
+def is_volume_reduced(events: EventBatch) -> bool:
+    """Whether the pixels away from the showers were dropped, and the noise with them."""
+    is_empty = np.abs(events.images()[0]) <= ROUNDED_TO_ZERO_PE
+    return bool(np.median(is_empty.mean(axis=1)) > _MAX_EMPTY_SHARE)
+
+
 def noise_of_pedestals(events: EventBatch) -> Noise:
     charge, _ = events.images()
     return _typical_noise(charge, charge != 0)
@@ -86,7 +93,7 @@ def noise_beside_showers(events: EventBatch) -> Noise:
 
 def noise_of_monitoring(monitored: Pedestal) -> Noise:
     window_std = float(np.nanmedian(monitored.std_pe))
-    return Noise(_IMAGE_MEAN_PER_WINDOW_STD * window_std, _IMAGE_STD_PER_WINDOW_STD * window_std)
+    return Noise(*(slope * window_std + offset for slope, offset in (_IMAGE_MEAN, _IMAGE_STD)))
 
 
 def _typical_noise(charge: np.ndarray, is_usable: np.ndarray) -> Noise:

@@ -7,6 +7,8 @@ higher azimuth, as in ctapipe's camera frame.
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gammabridge.core.events import Truth
+
 
 def direction(alt_rad: ArrayLike, az_rad: ArrayLike) -> np.ndarray:
     alt, az = np.broadcast_arrays(np.asarray(alt_rad, float), np.asarray(az_rad, float))
@@ -48,6 +50,15 @@ def field_to_sky(
     lat, lon = np.moveaxis(np.radians(np.asarray(field_deg, float)), -1, 0)
     seen = np.stack([np.sin(lat), np.cos(lat) * np.sin(lon), np.cos(lat) * np.cos(lon)], axis=-1)
     return alt_az(from_camera_axes(seen, pointing_alt_rad, pointing_az_rad))
+
+
+def core_m(truth: Truth) -> np.ndarray:
+    return np.stack([truth.core_north_m, truth.core_west_m, truth.core_up_m], axis=-1)
+
+
+def impact_m(truth: Truth) -> np.ndarray:
+    """The telescope's distance from the shower's axis."""
+    return np.linalg.norm(np.cross(core_m(truth), direction(truth.alt_rad, truth.az_rad)), axis=-1)
 
 
 def separation_deg(alt1: ArrayLike, az1: ArrayLike, alt2: ArrayLike, az2: ArrayLike) -> np.ndarray:

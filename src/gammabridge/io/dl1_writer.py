@@ -2,17 +2,34 @@
 
 from typing import Any
 
-import h5py
 import numpy as np
 
 from gammabridge.core.events import EventBatch, Thrown
-from gammabridge.instrument import lst
+from gammabridge.instrument import frames, lst
 from gammabridge.io import layout
 from gammabridge.io.headers import write_provenance, write_reference_headers
-from gammabridge.io.tables import TAI_MINUS_UTC_S, TableWriter, in_units
+from gammabridge.io.table_writer import OutputFile, TableWriter, in_units
+from gammabridge.io.tables import TAI_MINUS_UTC_S
 
 TEL_ID = 1
 
+# ctapipe warns of each column that is missing, so these get its values for "unknown".
+_UNKNOWN_IN_RUN = (
+    *(
+        f"corsika_{name}"
+        for name in ("version", "iact_options", "bunchsize", "wlen_min", "wlen_max")
+    ),
+    *(f"corsika_{end}_E_{name}" for end in ("low", "high") for name in ("model", "detail")),
+    *(f"prod_site_B_{name}" for name in ("total", "declination", "inclination")),
+    *(f"{part}_prog_{name}" for part in ("shower", "detector") for name in ("start", "id")),
+    "simtel_version",
+    "atmosphere",
+)
+_UNKNOWN_IN_SCHEDULE = {
+    "sb_type": "SchedulingBlockType",
+    "observing_mode": "ObservingMode",
+    "pointing_mode": "PointingMode",
+}
 _TIME = {"TRANSFORM": "time", "TIME_FORMAT": "ctao_high_res", "TIME_SCALE": "tai"}
 
 
@@ -29,7 +46,7 @@ def _high_resolution(unix_s: np.ndarray) -> np.ndarray:
 class Dl1Writer:
     """Appends batches to an open file, which one of the two `finish` methods completes."""
 
-    def __init__(self, file: h5py.File, obs_id: int, provenance: dict[str, Any]) -> None:
+    def __init__(self, file: OutputFile, obs_id: int, provenance: dict[str, Any]) -> None:
         self._file, self._obs_id, self._provenance = file, np.int32(obs_id), provenance
         trigger = {"time": _TIME, "event_type": _enum("EventType")}
         mask = {"tels_with_trigger": {"TRANSFORM": "tel_list_to_mask"}}
@@ -37,6 +54,9 @@ class Dl1Writer:
         self._telescope_trigger = TableWriter(file, layout.TELESCOPE_TRIGGER, None, trigger)
         self._images = TableWriter(file, layout.of_telescope(layout.IMAGES, TEL_ID))
         self._showers = shower_writer(file, layout.SHOWERS)
+        units = in_units(true_impact_distance="m", true_impact_distance_uncert="m")
+        self._impacts = TableWriter(file, layout.of_telescope(layout.IMPACTS, TEL_ID), None, units)
+        self._true_images = TableWriter(file, layout.of_telescope(layout.TRUE_IMAGES, TEL_ID))
         _write_instrument(file)
 
     def append(self, events: EventBatch) -> None:
@@ -50,6 +70,13 @@ class Dl1Writer:
         self._images.append(**tel_ids, image=charge, peak_time=peak_time, is_valid=True)
         if events.truth is not None:
             append_showers(self._showers, events)
+            # ctapipe needs this table in every simulation, and marks unknown pixels with −1.
+            unknown = np.full(charge.shape, -1, np.int8)
+            self._true_images.append(**tel_ids, true_image_sum=-1, true_image=unknown)
+            impact_m = frames.impact_m(events.truth)
+            self._impacts.append(
+                **tel_ids, true_impact_distance=impact_m, true_impact_distance_uncert=np.nan
+            )
 
     def finish_simulation(
         self,
@@ -103,6 +130,9 @@ class Dl1Writer:
             **dict.fromkeys(("min_alt", "max_alt", "min_az", "max_az"), "rad"),
             **dict.fromkeys(("min_viewcone_radius", "max_viewcone_radius"), "deg"),
             **dict.fromkeys(("min_scatter_range", "max_scatter_range", "prod_site_alt"), "m"),
+            **dict.fromkeys(("prod_site_B_declination", "prod_site_B_inclination"), "rad"),
+            **dict.fromkeys(("corsika_wlen_min", "corsika_wlen_max"), "nm"),
+            prod_site_B_total="uT",
         )
         TableWriter(self._file, layout.RUNS, None, units).append(
             obs_id=self._obs_id,
@@ -121,6 +151,7 @@ class Dl1Writer:
             max_scatter_range=thrown.scatter_radius_m,
             core_pos_mode=1,
             prod_site_alt=lst.SITE_HEIGHT_M,
+            **dict.fromkeys(_UNKNOWN_IN_RUN, np.nan),
         )
 
     def _finish(
@@ -128,8 +159,12 @@ class Dl1Writer:
     ) -> None:
         block = {"sb_id": np.uint64(self._obs_id), "producer_id": np.bytes_("gammabridge")}
         attributes = in_units(
-            subarray_pointing_lat="deg", subarray_pointing_lon="deg", actual_duration="s"
+            subarray_pointing_lat="deg",
+            subarray_pointing_lon="deg",
+            actual_duration="s",
+            scheduled_duration="s",
         ) | {"subarray_pointing_frame": _enum("CoordinateFrameType"), "actual_start_time": _TIME}
+        attributes |= {"state": _enum("ObservationBlockState"), "scheduled_start_time": _TIME}
         path = "/configuration/observation/observation_block"
         TableWriter(self._file, path, None, attributes).append(
             obs_id=np.uint64(self._obs_id),
@@ -137,17 +172,22 @@ class Dl1Writer:
             subarray_pointing_lat=lat_lon_deg[0],
             subarray_pointing_lon=lat_lon_deg[1],
             subarray_pointing_frame=frame,
-            actual_start_time=_high_resolution(span_s[:1]),
-            actual_duration=span_s[1] - span_s[0],
+            state=-1,
+            **dict.fromkeys(
+                ("actual_start_time", "scheduled_start_time"), _high_resolution(span_s[:1])
+            ),
+            **dict.fromkeys(("actual_duration", "scheduled_duration"), span_s[1] - span_s[0]),
         )
-        TableWriter(self._file, "/configuration/observation/scheduling_block").append(**block)
+        enums = {column: _enum(name) for column, name in _UNKNOWN_IN_SCHEDULE.items()}
+        path = "/configuration/observation/scheduling_block"
+        TableWriter(self._file, path, None, enums).append(**block, **dict.fromkeys(enums, -1))
         write_provenance(self._file, self._provenance)
         write_reference_headers(
             self._file, self._provenance, "DL1_IMAGES", is_simulation, int(self._obs_id)
         )
 
 
-def shower_writer(file: h5py.File, path: str) -> TableWriter:
+def shower_writer(file: OutputFile, path: str) -> TableWriter:
     units = in_units(
         true_energy="TeV", true_alt="deg", true_az="deg", true_core_x="m", true_core_y="m"
     )
@@ -168,7 +208,7 @@ def append_showers(table: TableWriter, events: EventBatch) -> None:
     )
 
 
-def _write_instrument(file: h5py.File) -> None:
+def _write_instrument(file: OutputFile) -> None:
     camera, name = lst.lst_camera(), np.bytes_("LST")
     site = {f"reference_itrs_{axis}": m for axis, m in zip("xyz", lst.SITE_ITRS_M, strict=True)}
     position = dict.fromkeys(("pos_x", "pos_y", "pos_z"), "m")

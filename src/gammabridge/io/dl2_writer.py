@@ -14,7 +14,8 @@ from gammabridge.io.cameras import read_telescopes
 from gammabridge.io.ctapipe import ArrayEvents
 from gammabridge.io.dl1 import Dl1File
 from gammabridge.io.headers import write_provenance, write_reference_headers
-from gammabridge.io.tables import Table, TableWriter, create_hdf5, in_units
+from gammabridge.io.table_writer import OutputFile, TableWriter, create_hdf5, in_units
+from gammabridge.io.tables import Table
 
 # Everything else in the input is kept: configuration, triggers, monitoring, thrown showers.
 _BULK = {
@@ -25,7 +26,7 @@ _BULK = {
     layout.IMAGES,
     layout.LST_PARAMETERS,
     layout.LST_DL2,
-    "/simulation/event/telescope/images",
+    layout.TRUE_IMAGES,
 }
 _KINDS = ("energy", "geometry", "classification")
 
@@ -67,7 +68,7 @@ def _copy_attributes(source: h5py.HLObject, target: h5py.HLObject) -> None:
             target.attrs.create(name, source.attrs[name], dtype=source.attrs.get_id(name).dtype)
 
 
-def _write_lstchain(file: h5py.File, dl1: Dl1File, predictions: Predictions) -> None:
+def _write_lstchain(file: OutputFile, dl1: Dl1File, predictions: Predictions) -> None:
     header = dl1.streams[0].header
     parameters = Table(dl1.hdf5, layout.LST_PARAMETERS)
     added = {
@@ -93,7 +94,7 @@ def _write_lstchain(file: h5py.File, dl1: Dl1File, predictions: Predictions) -> 
     file[layout.LST_DL2].attrs.update({key: written[key] for key in written if "UNIT" in key})
 
 
-def _write_ctapipe(file: h5py.File, dl1: Dl1File, predictions: Mapping[int, Predictions]) -> None:
+def _write_ctapipe(file: OutputFile, dl1: Dl1File, predictions: Mapping[int, Predictions]) -> None:
     array = ArrayEvents(dl1.hdf5)
     tel_ids = sorted(read_telescopes(dl1.hdf5))
     n_events = len(array.time_s)
@@ -126,7 +127,7 @@ def _write_ctapipe(file: h5py.File, dl1: Dl1File, predictions: Mapping[int, Pred
 
 
 def _write_tables(
-    file: h5py.File,
+    file: OutputFile,
     ids: dict[str, np.ndarray],
     predictions: Predictions,
     tel_id: int | None,

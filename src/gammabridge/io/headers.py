@@ -8,7 +8,7 @@ import h5py
 
 from gammabridge.core.provenance import software_version
 from gammabridge.io import layout
-from gammabridge.io.tables import set_attributes
+from gammabridge.io.table_writer import set_attributes
 
 DATA_MODEL_VERSION = "v7.1.0"
 

@@ -18,6 +18,8 @@ FIXED_POINTING = "/configuration/telescope/pointing"
 MOVING_POINTING = "/dl0/monitoring/telescope/pointing"
 OLD_MOVING_POINTING = "/dl1/monitoring/telescope/pointing"
 SHOWERS = "/simulation/event/subarray/shower"
+TRUE_IMAGES = "/simulation/event/telescope/images"
+IMPACTS = "/simulation/event/telescope/impact"
 SHOWER_DISTRIBUTION = "/simulation/service/shower_distribution"
 RUNS = "/configuration/simulation/run"
 

@@ -1,26 +1,25 @@
-"""PyTables-style tables through h5py, which never unpickles anything from a file."""
+"""Reading PyTables-style tables through h5py, which never unpickles anything from a file."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import h5py
-import hdf5plugin
+import hdf5plugin  # noqa: F401  (registers the Blosc filter)
 import numpy as np
 from h5py import h5s, h5t
 
 from gammabridge.core.errors import GammabridgeError
-from gammabridge.core.files import atomic_output
 
 MAX_ROWS = 12_000_000  # a whole 20-minute run at the top trigger rate is under 10 million
 TAI_MINUS_UTC_S = 37.0  # since 2017, before LST-1's first light
 
 _UNIX_EPOCH_MJD = 40587.0
-_PIECE_BYTES, _CHUNK_BYTES = 1 << 24, 1 << 18
+_PIECE_BYTES = 1 << 24
 # For each unit that we ask for, the size of the units that files use.
 _SIZE_IN = {
     "m": {"m": 1, "cm": 1e-2, "mm": 1e-3, "km": 1e3},
@@ -62,15 +61,6 @@ def text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def set_attributes(node: h5py.HLObject, values: Mapping[str, Any]) -> None:
-    """PyTables reads only fixed-length strings back as text."""
-    for name, value in values.items():
-        if isinstance(value, str):
-            encoded = value.encode()
-            value = np.array(encoded, h5py.string_dtype("utf-8", max(len(encoded), 1)))
-        node.attrs[name] = value
-
-
 class Table:
     """A table being read. Columns come back in the units asked for."""
 
@@ -109,9 +99,7 @@ class Table:
                 return self.dataset[start:stop]
             if len(rows):
                 # Asking for the stored type skips HDF5's slow field-by-field conversion.
-                self.dataset.id.read(
-                    *_spaces(self.dataset, start, rows), self.dataset.id.get_type()
-                )
+                self.dataset.id.read(*spaces(self.dataset, start, rows), self.dataset.id.get_type())
         return rows
 
     def pieces(self) -> Iterator[np.ndarray]:
@@ -192,82 +180,7 @@ def _with_booleans(dataset: h5py.Dataset) -> np.dtype:
     return np.dtype(layout | {"itemsize": dtype.itemsize})
 
 
-def _spaces(dataset: h5py.Dataset, start: int, rows: np.ndarray) -> tuple[Any, Any, np.ndarray]:
+def spaces(dataset: h5py.Dataset, start: int, rows: np.ndarray) -> tuple[Any, Any, np.ndarray]:
     in_file = dataset.id.get_space()
     in_file.select_hyperslab((start,), (len(rows),))
     return h5s.create_simple((len(rows),)), in_file, rows
-
-
-@contextmanager
-def create_hdf5(path: Path) -> Iterator[h5py.File]:
-    with atomic_output(path) as partial, writing_hdf5(partial) as file:
-        yield file
-
-
-@contextmanager
-def writing_hdf5(partial: Path) -> Iterator[h5py.File]:
-    # Through a Python file a full disk is an OSError; HDF5's own driver can crash on it.
-    with partial.open("w+b", buffering=0) as stream, h5py.File(stream, "w") as file:
-        yield file
-
-
-class TableWriter:
-    """A table that grows by columns of equal length, as PyTables and ctapipe expect it."""
-
-    def __init__(
-        self,
-        file: h5py.File,
-        path: str,
-        attributes: Mapping[str, Any] | None = None,
-        column_attributes: Mapping[str, Mapping[str, Any]] | None = None,
-    ) -> None:
-        self._file, self._path = file, path
-        self._attributes, self._column_attributes = attributes or {}, column_attributes or {}
-        self._dataset: h5py.Dataset | None = None
-
-    def append(self, **columns: Any) -> None:
-        """A scalar stands for a column of equal values, or for a row if all are scalars."""
-        arrays = {name: np.asarray(values) for name, values in columns.items()}
-        if self._dataset is None:
-            self._dtype = np.dtype([(name, a.dtype, a.shape[1:]) for name, a in arrays.items()])
-            self._dataset = self._create(self._dtype)
-        rows = np.empty(next((len(a) for a in arrays.values() if a.ndim), 1), self._dtype)
-        for name, values in arrays.items():
-            rows[name] = values
-        start = len(self._dataset)
-        self._dataset.resize((start + len(rows),))
-        if len(rows):
-            self._dataset.id.write(
-                *_spaces(self._dataset, start, rows), self._dataset.id.get_type()
-            )
-        self._dataset.attrs.modify("NROWS", len(self._dataset))
-
-    def _create(self, dtype: Any) -> h5py.Dataset:
-        stored = h5t.create(h5t.COMPOUND, dtype.itemsize)
-        attributes = {"CLASS": np.bytes_("TABLE"), "VERSION": np.bytes_("2.7"), **self._attributes}
-        for position, name in enumerate(dtype.names):
-            field, offset = dtype.fields[name]
-            element = h5t.STD_B8LE if field.base.kind == "b" else h5t.py_create(field.base)
-            member = h5t.array_create(element, field.shape) if field.shape else element
-            stored.insert(name.encode(), offset, member)
-            extra = {"NAME": name, **self._column_attributes.get(name, {})}
-            if field.base.kind == "S":
-                extra |= {"TRANSFORM": "string", "MAXLEN": field.base.itemsize}
-            attributes[f"FIELD_{position}_NAME"] = name
-            attributes |= {f"CTAFIELD_{position}_{key}": value for key, value in extra.items()}
-        dataset = self._file.create_dataset(
-            self._path,
-            shape=(0,),
-            maxshape=(None,),
-            chunks=(max(_CHUNK_BYTES // dtype.itemsize, 1),),
-            dtype=h5py.Datatype(stored),
-            fletcher32=True,  # without a checksum, a damaged chunk can decode to wrong numbers
-            **hdf5plugin.Blosc("zstd", clevel=1),
-        )
-        set_attributes(dataset, attributes)
-        return dataset
-
-
-def in_units(**units: str) -> dict[str, dict[str, str]]:
-    """Column attributes that give each named column its unit."""
-    return {name: {"UNIT": unit, "TRANSFORM": "quantity"} for name, unit in units.items()}

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gammabridge.core.events import ROUNDED_TO_ZERO_PE, EventBatch
-from gammabridge.image.noise import event_noise
+from gammabridge.core.events import EventBatch
+from gammabridge.image.noise import event_noise, is_volume_reduced
 from gammabridge.image.views import log_airmass
 
 Range = Sequence[float]
@@ -20,7 +20,6 @@ AIRMASS_RATIOS = 1.02, 1.08
 
 SAMPLE_EVENTS = 1000  # of a training set, to find its noise
 
-_MAX_EMPTY_SHARE = 0.6
 _MIN_RUN_EVENTS = 16
 
 
@@ -78,12 +77,11 @@ class Validity:
     def _noise(self, events: EventBatch) -> Iterator[Mismatch]:
         if self.noise_level_pe is None or self.noise_width_pe is None:
             return
-        empty = np.median((np.abs(events.images()[0]) <= ROUNDED_TO_ZERO_PE).mean(axis=1))
-        if empty > _MAX_EMPTY_SHARE:
+        if is_volume_reduced(events):
             if self.noise_width_pe[0] > 0.3:
                 yield Mismatch(
                     True,
-                    f"{empty:.0%} of its pixels are zero, as after data volume reduction, and the "
+                    "most of its pixels are zero, as after data volume reduction, and the "
                     "model was trained on whole images. Give the unreduced files",
                 )
             return

@@ -33,7 +33,7 @@ class Conditions(Config):
     stars: Annotated[int, within(0, 100)] = 0
     dead_pixels: Annotated[float, within(0, 0.5)] = 0.0
     optical_efficiency: Annotated[float, within(0.3, 1.5)] = 1.0
-    psf_deg: Annotated[float, within(0.005, 0.1)] = 0.025
+    psf_deg: Annotated[float, within(0.005, 0.1)] = 0.028
     transmission: Annotated[float, within(0.2, 1)] = 1.0
     time_shift_ns: Annotated[float, within(-100, 100)] = 0.0
     time_jitter_ns: Annotated[float, within(0, 5)] = 0.0  # fixed offsets between pixels

@@ -7,6 +7,7 @@ from gammabridge.core.progress import note
 from gammabridge.image.added_noise import AddedNoise
 from gammabridge.image.noise import (
     Noise,
+    is_volume_reduced,
     noise_beside_showers,
     noise_of_monitoring,
     noise_of_pedestals,
@@ -15,7 +16,8 @@ from gammabridge.io.dl1 import open_dl1
 from gammabridge.io.stream import TelescopeStream
 from gammabridge.workflows.sources import FileSet
 
-ROUTES = ("pedestal", "monitoring", "images")  # the most direct first
+# The most direct first: monitoring tables integrate in another window than images do.
+ROUTES = ("pedestal", "images", "monitoring")
 SAMPLE_EVENTS = 400
 
 _MAX_FILES = 16
@@ -23,7 +25,7 @@ _QUIETER = 0.95
 _NEEDS = {
     "pedestal": "interleaved pedestal events",
     "monitoring": "usable pedestal monitoring table",
-    "images": "shower images",
+    "images": "whole shower images",
 }
 
 
@@ -35,7 +37,8 @@ def measure_noise(stream: TelescopeStream, route: str) -> Noise | None:
         return noise_of_pedestals(stream.pedestal_events) if stream.pedestal_events else None
     sample = stream.sample(SAMPLE_EVENTS)
     sample = sample[sample.is_shower]
-    return noise_beside_showers(sample) if stream.has_images and len(sample) else None
+    is_usable = stream.has_images and len(sample) and not is_volume_reduced(sample)
+    return noise_beside_showers(sample) if is_usable else None
 
 
 def noise_of_files(files: FileSet, route: str) -> Noise:

@@ -13,7 +13,7 @@ from gammabridge.core.progress import progress_bar
 from gammabridge.core.provenance import provenance
 from gammabridge.image.hillas import cleaned_intensity_pe
 from gammabridge.io.dl1_writer import Dl1Writer
-from gammabridge.io.tables import create_hdf5
+from gammabridge.io.table_writer import create_hdf5
 from gammabridge.simulation.config import Beam, Conditions, Particle, Production
 from gammabridge.simulation.run import THROWN_ENERGY_EDGES_TEV, Selection, SimulationRun
 

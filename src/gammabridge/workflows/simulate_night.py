@@ -17,7 +17,7 @@ from gammabridge.core.provenance import provenance
 from gammabridge.io import layout
 from gammabridge.io.dl1_writer import Dl1Writer, append_showers, shower_writer
 from gammabridge.io.headers import write_provenance
-from gammabridge.io.tables import TableWriter, create_hdf5, writing_hdf5
+from gammabridge.io.table_writer import TableWriter, create_hdf5, writing_hdf5
 from gammabridge.simulation.config import Conditions, Night
 from gammabridge.simulation.night import DEAD_TIME_S, WobbleRun
 from gammabridge.workflows.simulate import intensity_cut
