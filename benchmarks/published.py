@@ -1,11 +1,12 @@
 """LST-1's published tables (Abe et al. 2023, arXiv:2306.12960) and the selections behind them."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 from astropy.table import QTable
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+DATA = Path(os.environ.get("GAMMABRIDGE_DATA", Path(__file__).resolve().parents[2] / "shared/data"))
 
 ZENITH_DEG = 23.63
 WOBBLE_DEG = 0.4

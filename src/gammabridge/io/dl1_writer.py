@@ -71,8 +71,8 @@ class Dl1Writer:
         if events.truth is not None:
             append_showers(self._showers, events)
             # ctapipe needs this table in every simulation, and marks unknown pixels with −1.
-            unknown = np.full(charge.shape, -1, np.int8)
-            self._true_images.append(**tel_ids, true_image_sum=-1, true_image=unknown)
+            unknown = np.full(charge.shape, -1, np.int32)
+            self._true_images.append(**tel_ids, true_image_sum=np.int32(-1), true_image=unknown)
             impact_m = frames.impact_m(events.truth)
             self._impacts.append(
                 **tel_ids, true_impact_distance=impact_m, true_impact_distance_uncert=np.nan
@@ -191,6 +191,7 @@ def shower_writer(file: OutputFile, path: str) -> TableWriter:
     units = in_units(
         true_energy="TeV", true_alt="deg", true_az="deg", true_core_x="m", true_core_y="m"
     )
+    units |= in_units(true_h_first_int="m", true_x_max="g cm-2", true_starting_grammage="g cm-2")
     return TableWriter(file, path, None, units)
 
 
@@ -205,6 +206,7 @@ def append_showers(table: TableWriter, events: EventBatch) -> None:
         true_core_x=truth.core_north_m.astype(float),
         true_core_y=truth.core_west_m.astype(float),
         true_shower_primary_id=truth.particle.astype(np.int64),
+        **dict.fromkeys(("true_h_first_int", "true_x_max", "true_starting_grammage"), np.nan),
     )
 
 

@@ -34,7 +34,7 @@ _SKIES = (
     (50, 90, 2.0, "local-peak"),
 )
 _GAMMAS_PER_SKY, _PROTONS_PER_SKY = 13_000, 5_000
-_TARGET_NSB = 8
+_TARGET_NOISE_PE = 4
 _EPOCHS = 5
 _DISPLAYED_QUANTILES = (0.4, 0.7, 0.9, 0.98)  # of the intensity
 
@@ -63,29 +63,26 @@ def demo(*, out: PathLike, preset: str = "full", overwrite: bool = False) -> Pat
 
 
 def demo_study(scale: float) -> Study:
-    skies = [
-        dict(zip(("zenith_deg", "azimuth_deg", "nsb", "extractor"), s, strict=True)) for s in _SKIES
-    ]
-    beams = [
-        {"simulate": "gamma-diffuse", "events": _GAMMAS_PER_SKY, "spectral_index": -1.75},
-        {"simulate": "proton", "events": _PROTONS_PER_SKY},
-    ]
-    bright = {"min_intensity_pe": 50}
+    keys = ("zenith_deg", "azimuth_deg", "nsb", "extractor")
+    skies = [dict(zip(keys, sky, strict=True)) for sky in _SKIES]
+    gammas = {"simulate": "gamma-diffuse", "events": _GAMMAS_PER_SKY, "spectral_index": -1.75}
+    protons = {"simulate": "proton", "events": _PROTONS_PER_SKY}
+    tested = {"min_intensity_pe": 50, "nsb": 2.5}
     return Study.parse(
         {
-            "source": [beam | sky for sky in skies for beam in beams],
-            "target": [{"simulate": "proton", "events": 15_000}],
+            "source": [beam | sky for sky in skies for beam in (gammas, protons)],
+            "target": [protons | sky | {"events": _PROTONS_PER_SKY // 2} for sky in skies],
             "test": [
-                {"simulate": "gamma", "events": 20_000, **bright},
-                {"simulate": "proton", "events": 6_000, **bright},
+                {"simulate": "gamma", "events": 20_000, **tested},
+                {"simulate": "proton", "events": 6_000, **tested},
             ],
             "scale": scale,
-            "conditions": {"moonlight": {"nsb": _TARGET_NSB}},
+            "conditions": {"noisy": {"poisson_pe": _TARGET_NOISE_PE}},
             "recipe": {"epochs": _EPOCHS},
             "scenarios": {
                 "unadapted": {},
                 "adapted": {"adapt": "cdann"},
-                "forest": {"model": "forest"},
+                "matched": {"shift_source": True},
             },
         }
     )
@@ -93,24 +90,24 @@ def demo_study(scale: float) -> Study:
 
 def _page(study: Study, outcome: Outcome, adapted: Cell) -> tuple[list[str], list[Section]]:
     results, model = outcome.results(), load_model(adapted.job.model_path)
-    counts, darkest = model.file.header["training"], [sky[2] for sky in _SKIES]
+    counts = model.file.header["training"]
     lead = [
-        f"Two networks learned from {counts['source_events']:,} labelled showers under skies "
-        f"{min(darkest):g} to {max(darkest):g} times as bright as the darkest. The adapted one, "
-        f"model.safetensors, also saw {counts['target_events']:,} unlabelled cosmic rays under "
-        f"moonlight, {_TARGET_NSB} times as bright. Both are tested on other moonlit showers, "
-        "beside Hillas parameters with a random forest.",
+        f"Three networks learned from {counts['source_events']:,} labelled showers under dark "
+        f"skies, and are tested on other showers with Poisson({_TARGET_NOISE_PE}) more noise in "
+        f"every pixel. The adapted one, model.safetensors, also saw {counts['target_events']:,} "
+        "unlabelled cosmic rays with that noise. The matched one is the ideal, which real data "
+        "does not allow: it had labels under exactly the test's noise.",
         SIMULATOR_CAVEAT,
     ]
     shown = _typical_events(adapted.test.data.open(adapted.job.work).sample(2000))
     comparison = Section(
         "With and without adaptation",
-        [method_text(results, study.efficiency, "above 50 p.e.")],
+        [method_text(results, study.efficiency, "above 50 p.e. before the added noise")],
         summary_table(results),
         [png(merit_figure(results, errors=outcome.results("errors")))],
     )
     displays = Section(
-        "Moonlit events",
+        "Noisy events",
         ["Gammas above and protons below, from faint to bright, with the adapted model's answers."],
         figures=[png(event_figure(shown, model.predict(shown)))],
     )

@@ -1,13 +1,13 @@
-# Dell'aiera et al., "Deep unsupervised domain adaptation applied to the Cherenkov Telescope Array
-# Large-Sized Telescope" (CBMI 2023), on the built-in simulator and sized for two cores.
+# "Deep unsupervised domain adaptation applied to the Cherenkov Telescope Array Large-Sized
+# Telescope", on the built-in simulator and sized for two cores.
 title: Domain adaptation against added night-sky noise
 simulation: {min_intensity_pe: 50}
 source:
-  - {simulate: gamma-diffuse, events: 90000}
-  - {simulate: proton, events: 62000}
+  - {simulate: gamma-diffuse, events: 70000}
+  - {simulate: proton, events: 48000}
 target:
-  - {simulate: gamma-diffuse, events: 45000}
-  - {simulate: proton, events: 31000}
+  - {simulate: gamma-diffuse, events: 42000}
+  - {simulate: proton, events: 29000}
 test:
   - {simulate: gamma, events: 50000}
   - {simulate: proton, events: 20000}
@@ -23,8 +23,8 @@ scenarios:
   dann: {adapt: dann}
   deepjdot: {adapt: deepjdot}
   deepcoral: {adapt: deepcoral}
-  forest: {model: forest}
+  forest: {model: forest, shift_source: true}  # at its best: LST-1 tunes its simulations to the sky
 preset: quick
 presets:
-  quick: {scale: 0.6, seeds: [0]}
+  quick: {scale: 0.75, seeds: [0]}
   debug: {scale: 0.02, seeds: [0], recipe: {epochs: 1}}
