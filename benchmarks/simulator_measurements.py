@@ -208,7 +208,11 @@ def against_corsika_images(scale: float) -> list[list[float]]:
         columns = [hillas.INTENSITY, hillas.WIDTH, hillas.LENGTH]
         typical = np.nanmedian(hillas.image_parameters(ours)[nearest][..., columns], axis=1)
         ratios = np.nanmedian(hillas.image_parameters(theirs)[:, columns] / typical, axis=0)
-        rows.append([energy, len(theirs), *ratios])
+        gradients = (
+            np.abs(hillas.image_parameters(e)[:, hillas.TIME_GRADIENT])
+            for e in (theirs, ours[nearest.ravel()])
+        )
+        rows.append([energy, len(theirs), *ratios, *map(np.nanmedian, gradients)])
     return rows
 
 

@@ -1,7 +1,7 @@
 extends: paper
 title: Mean matching against added noise
 conditions:
-  poisson-2: {poisson_pe: 2}
+  poisson-4: {poisson_pe: 4}
 scenarios:
   worst: {}
   matched: {shift_source: true}

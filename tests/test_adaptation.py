@@ -3,13 +3,13 @@ import ot
 import pytest
 import torch
 from skada.deep.losses import deepcoral_loss, deepjdot_loss
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 
 from gammabridge.adaptation.dann import Dann
-from gammabridge.adaptation.deepcoral import coral_loss
+from gammabridge.adaptation.deepcoral import DeepCoral, coral_loss
 from gammabridge.adaptation.deepjdot import DeepJdot, label_losses
 from gammabridge.adaptation.gradient_layer import gradient_layer, ramp
-from gammabridge.adaptation.interface import Source, Target, source_weights
+from gammabridge.adaptation.interface import Source, Target, source_weights, spectrum_matched
 from gammabridge.core.methods import ADAPTATIONS
 from gammabridge.nets.losses import task_losses
 
@@ -46,6 +46,15 @@ def test_coral_equals_skadas(n_features):
     source, target = domains(n_features=n_features)
     inputs = source.features, target.features
     assert_same_loss(coral_loss(*inputs, source.weights), deepcoral_loss(*inputs), inputs)
+
+
+def test_the_mean_term_is_a_squared_distance_between_the_means():
+    source, target = domains()
+    inputs = source.features, target.features
+    expected = deepcoral_loss(*inputs) + 0.3 * mse_loss(*(f.mean(dim=0) for f in inputs))
+    assert_same_loss(
+        DeepCoral(mean_cost=0.3).loss(source, target, 0.1), expected, inputs, ramp(0.1)
+    )
 
 
 def test_weighted_coral_equals_numpys_covariances():
@@ -119,3 +128,15 @@ def test_every_method_gives_a_scalar_that_reaches_both_domains_after_the_ramp(na
         assert loss.shape == () and loss > 0
         gradients = torch.autograd.grad(loss, (source.features, target.features))
         assert [bool(gradient.any()) for gradient in gradients] == [progress > 0] * 2
+
+
+def test_matching_intensities_gives_the_sources_protons_the_targets_spectrum():
+    torch.manual_seed(0)
+    source, target = (torch.empty(1000).exponential_(index) for index in (1.0, 1.7))
+    target += 0.5  # a higher threshold
+    is_gamma = (torch.arange(1000) % 2).float()
+    weights = spectrum_matched(source_weights(is_gamma, 0.5, 1e-4), source, target)
+    assert weights @ is_gamma < 1e-3
+    for edge in (0.3, 1, 2):
+        share = (target > edge).float().mean()
+        assert (weights @ (source > edge).float()).item() == pytest.approx(share.item(), abs=0.04)

@@ -25,9 +25,12 @@ class Dann(AdaptationConfig):
 
 
 class ConditionalDann(Dann):
-    """DANN for real data, which holds next to no gammas: it is compared with protons only."""
+    """DANN for real data, which holds next to no gammas: it is compared with protons only,
+    and with protons as bright as its own.
+    """
 
     gamma_fraction: Annotated[float, within(0, 1)] | None = REAL_GAMMA_FRACTION
+    match_intensity: bool = True
 
 
 def dann_loss(source_logits: Tensor, target_logits: Tensor, source_weights: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from gammabridge.core.config import within
 
 class DeepCoral(AdaptationConfig):
     max_weight: Annotated[float, within(1e-6, 1e6)] = 1000.0
-    mean_cost: Annotated[float, within(0, 1e3)] = 0.0
+    mean_cost: Annotated[float, within(0, 1e3)] = 0.1  # covariances alone leave an energy bias
 
     def build(self, n_features: int) -> Adaptation:
         return self

@@ -10,6 +10,8 @@ from gammabridge.core.config import Config, within
 
 REAL_GAMMA_FRACTION = 1e-4
 
+_KERNEL_WIDTH, _KERNEL_ROUNDS = 0.2, 3  # a tenth of a decade, in the context's units
+
 
 class Source(NamedTuple):
     features: Tensor
@@ -32,6 +34,7 @@ class Adaptation(Protocol):
 
 class AdaptationConfig(Config):
     gamma_fraction: Annotated[float, within(0, 1)] | None = None  # None: the same as the source's
+    match_intensity: bool = False  # weight the source to the target's spectrum of intensities
     max_weight: Annotated[float, within(1e-6, 1e6)] = 10.0  # the most that a balancer may give
     ramp: bool = True  # False gives the paper's constant K = 1
     strength: Annotated[float, within(0, 1e3)] = 1.0  # on the gradient, unseen by the balancer
@@ -53,3 +56,21 @@ def source_weights(is_gamma: Tensor, in_source: float, in_target: float | None) 
         is_gamma,
     ).clamp(min=1e-12)
     return weights / weights.sum()
+
+
+def spectrum_matched(weights: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    """Reweight the source until its log intensities are distributed as the target's.
+
+    Simulations are thrown with harder spectra than the sky's, and trigger at other thresholds.
+    A domain loss would answer that by distorting the energy scale.
+    """
+
+    def kernel(others: Tensor) -> Tensor:
+        return torch.exp(-0.5 * ((source[:, None] - others) / _KERNEL_WIDTH) ** 2)
+
+    wanted, near = kernel(target).mean(dim=1), kernel(source)
+    for _ in range(_KERNEL_ROUNDS):
+        # The floor keeps a lone event of a class that should not count from filling a gap.
+        weights = (weights * wanted / (near @ weights + 0.1 / len(target))).clamp(min=1e-12)
+        weights = weights / weights.sum()
+    return weights

@@ -20,7 +20,7 @@ from gammabridge.instrument.resampling import surrounding_pixels
 GRID_SIZE = 55
 ALONG, ACROSS = 24, 16
 IMAGE_SHAPES = {"grid": (2, GRID_SIZE, GRID_SIZE), "aligned": (4, ALONG, ACROSS)}
-AIRMASS, NOISE, N_CONTEXT = 0, 1, 16
+AIRMASS, NOISE, INTENSITY, N_CONTEXT = 0, 1, 2, 16
 
 # Samples lie closer than pixels near the centroid, and spread out along the shower's fringes.
 _ALONG_DEG = 0.42 * np.sinh(np.linspace(-1.95, 1.95, ALONG))
@@ -106,6 +106,7 @@ def _fill(
         has_light[event] = True
         context[event, NOISE] = math.log(width)
         zero_ns = core_moments(weight, t, pixels[:count], lattice, tapered, core)
+        context[event, INTENSITY] = math.log10(core[hillas.INTENSITY] + 1) * 2 - 4.5
         if not is_aligned:
             _sample_grid(q, t, zero_ns, lattice, grid_deg, images[event])
             continue
@@ -141,7 +142,6 @@ def _orient(
 
     length, width = core[hillas.LENGTH], core[hillas.WIDTH]
     zoom = min(max(length / 0.3, 1.0), 2.0)
-    context[2] = math.log10(core[hillas.INTENSITY] + 1) * 2 - 4.5
     context[3] = math.log((whole[hillas.INTENSITY] + 1) / (core[hillas.INTENSITY] + 1)) * 3
     context[4], context[5] = 2 * math.log(length + 0.02) + 3.5, 3 * math.log(width + 0.02) + 7
     context[6] = 1.5 * math.log(whole[hillas.LENGTH] + 0.02) + 2

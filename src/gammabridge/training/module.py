@@ -7,12 +7,12 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from gammabridge.adaptation.interface import Source, Target, source_weights
+from gammabridge.adaptation.interface import Source, Target, source_weights, spectrum_matched
 from gammabridge.balancing.interface import Training
 from gammabridge.core.config import method_config
 from gammabridge.core.methods import ADAPTATIONS, BALANCERS, MODELS
 from gammabridge.core.tasks import CLASS, DOMAIN, TASKS
-from gammabridge.image.views import IMAGE_SHAPES, N_CONTEXT
+from gammabridge.image.views import IMAGE_SHAPES, INTENSITY, N_CONTEXT
 from gammabridge.nets.losses import task_losses
 from gammabridge.nets.network import Network
 from gammabridge.training.config import Recipe
@@ -68,6 +68,9 @@ class Learner(LightningModule):
         if self._adapt is not None and len(images) > n_source:
             is_gamma = labels[:, CLASS.start]
             weights = source_weights(is_gamma, self._gamma_fraction, self._adapt.gamma_fraction)
+            if self._adapt.match_intensity:
+                light = context[:, INTENSITY]
+                weights = spectrum_matched(weights, light[:n_source], light[n_source:])
             losses[DOMAIN] = self.adaptation.loss(
                 Source(features[:n_source], labels, weights),
                 Target(features[n_source:], outputs[n_source:]),

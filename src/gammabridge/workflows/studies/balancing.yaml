@@ -2,7 +2,7 @@
 extends: paper
 title: Task balancing for each adaptation method
 conditions:
-  poisson-2: {poisson_pe: 2}
+  poisson-4: {poisson_pe: 4}
 scenarios:
   worst: {}
   matched: {shift_source: true}

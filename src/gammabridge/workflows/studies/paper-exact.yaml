@@ -20,5 +20,5 @@ scenarios:
   worst: {}
   matched: {shift_source: true}
   dann: {adapt: {name: dann, ramp: false}}
-  deepjdot: {adapt: {name: deepjdot, feature_cost: 0.001, label_cost: 0.0001}}
-  deepcoral: {adapt: deepcoral}
+  deepjdot: {adapt: deepjdot}
+  deepcoral: {adapt: {name: deepcoral, mean_cost: 0}}

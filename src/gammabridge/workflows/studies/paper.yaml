@@ -13,7 +13,7 @@ test:
   - {simulate: proton, events: 20000}
 conditions:
   poisson-0.4: {poisson_pe: 0.4}
-  poisson-2: {poisson_pe: 2}
+  poisson-4: {poisson_pe: 4}  # the paper's level barely hurts `compact`
 recipe: {epochs: 4}
 seeds: [0, 1, 2, 3, 4]
 scenarios:
@@ -26,5 +26,5 @@ scenarios:
   forest: {model: forest, shift_source: true}  # at its best: LST-1 tunes its simulations to the sky
 preset: quick
 presets:
-  quick: {scale: 0.75, seeds: [0]}
+  quick: {scale: 0.7, seeds: [0], recipe: {epochs: 3}}
   debug: {scale: 0.02, seeds: [0], recipe: {epochs: 1}}
