@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from ctapipe.image.extractor import extract_around_peak
@@ -6,7 +8,13 @@ from helpers import events_of
 import gammabridge
 from gammabridge.core.events import Pedestal
 from gammabridge.image.added_noise import AddedNoise
-from gammabridge.image.noise import noise_beside_showers, noise_of_monitoring, noise_of_pedestals
+from gammabridge.image.hillas import LENGTH, WIDTH, image_parameters
+from gammabridge.image.noise import (
+    event_noise,
+    noise_beside_showers,
+    noise_of_monitoring,
+    noise_of_pedestals,
+)
 from gammabridge.instrument import lst
 from gammabridge.reconstruction.model_file import read_model
 from gammabridge.simulation.config import Beam, Conditions
@@ -70,13 +78,27 @@ def test_pedestal_and_image_routes_recover_injected_noise(small_source, rate):
     ):
         found = AddedNoise.matching(measure(events), measure(AddedNoise(rate).apply(events)))
         assert found.rate_pe == pytest.approx(rate, rel=0.1)
-        assert found.rate_pe + found.dim_shift_pe == pytest.approx(rate, rel=0.1)
+        assert found.bias_pe == pytest.approx(rate, rel=0.1)
 
 
 def test_monitoring_gives_nearly_the_images_width_in_a_real_run(data):
     with gammabridge.open_dl1(data / "lstchain/real_run4192.h5") as dl1:
         images, monitoring = (measure_noise(dl1.streams[0], r) for r in ("images", "monitoring"))
     assert monitoring.std_pe == pytest.approx(images.std_pe, rel=0.15)
+
+
+def test_matched_noise_gives_the_images_of_a_brighter_sky(simulated):
+    beam = {"energy_min_tev": 0.2, "energy_max_tev": 0.21, "scatter_radius_m": 110}
+    dark, moonlit = (events_of(simulated("gamma", 3000, nsb=nsb, **beam)) for nsb in (1, 5))
+    noise = AddedNoise.matching(*(noise_beside_showers(e[:200]) for e in (dark, moonlit)))
+    matched = noise.apply(dark)
+    np.testing.assert_allclose(
+        *(event_noise(e).mean(axis=0) for e in (matched, moonlit)), rtol=0.04
+    )
+    shapes = (image_parameters(e)[:, [LENGTH, WIDTH]] for e in (matched, moonlit))
+    np.testing.assert_allclose(*(np.nanmedian(shape, axis=0) for shape in shapes), rtol=0.04)
+    half = replace(noise, share=0.5).apply(dark)
+    assert (half.charge_pe == dark.charge_pe).all(axis=1).mean() == pytest.approx(0.5, abs=0.04)
 
 
 def test_plain_poisson_noise_keeps_its_mean_and_spares_dead_pixels():

@@ -10,7 +10,7 @@ import torch
 from helpers import events_of, same_weights
 
 import gammabridge
-from gammabridge import GammabridgeError
+from gammabridge import GammabridgeError, GammabridgeWarning
 from gammabridge.core.methods import ADAPTATIONS, BALANCERS
 from gammabridge.datasets.batches import Batches, TrainingData
 from gammabridge.datasets.store import EventStore
@@ -159,10 +159,18 @@ def test_unusable_data_is_named(train, small_source, data):
         ({"source": small_source[:1]}, "no protons"),
         ({"source": [*small_source, real]}, "no simulated truth"),
         ({"source": sorted(data.glob("ctapipe/parameters_*"))}, "no images"),
-        ({"target": real}, "adaptation needs 1,000"),
+        ({"target": real, "adapt": "dann"}, "adaptation needs 1,000"),
     ]:
         with pytest.raises(GammabridgeError, match=message):
             train(**options)
+
+
+def test_by_default_a_target_is_matched_and_if_large_enough_adapted_to(train, small_target, data):
+    recipe = read_model(train("large", target=small_target)).header["recipe"]
+    assert (recipe["adapt"]["name"], recipe["match_noise"]) == ("cdann", "auto")
+    with pytest.warns(GammabridgeWarning, match="Only its noise is matched"):
+        small = train("small", target=data / "lstchain/real_run4192.h5")
+    assert read_model(small).header["training"]["added_noise"]["rate_pe"] > 1
 
 
 def test_task_weights_settle(model):

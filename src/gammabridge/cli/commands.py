@@ -146,7 +146,7 @@ def train(
         str | None,
         Option(
             help="dann, cdann, deepjdot, deepcoral or none. "
-            "[with a target: cdann, DANN for data that is mostly protons]"
+            "[with a target: cdann, which is DANN for real data, and --match-noise]"
         ),
     ] = None,
     balance: Annotated[

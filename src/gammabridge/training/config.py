@@ -16,10 +16,11 @@ class Recipe(Config):
     model_config = ConfigDict(validate_default=True)
 
     model: Any = "compact"
-    adapt: Any = "auto"  # `cdann` when a network has a target, and otherwise none
+    adapt: Any = "auto"  # with a target, `cdann` on a source of matched noise
     balance: Any = "uncertainty"
     match_noise: NoiseRoute | None = None  # how to measure the target's noise, for the source
     poisson_pe: Annotated[float, within(0, 1000)] = 0.0  # plain extra noise on the source
+    noisy_share: Annotated[float, within(0, 1)] = 1.0  # of the events that get either noise
     epochs: Annotated[float, within(0.001, 10_000)] = 10
     batch_size: Annotated[int, within(2, 8192)] = 256  # for each domain
     optimizer: Literal["adamw", "adam"] = "adamw"

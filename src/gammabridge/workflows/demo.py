@@ -27,16 +27,16 @@ _SKIES = (
     (18, 50, 2.5, "local-peak"),
     (22, 250, 1.5, "local-peak"),
     (5, 180, 2.0, "local-peak"),
-    (12, 300, 3.5, "local-peak"),
+    (12, 300, 3.2, "local-peak"),
     (30, 100, 1.0, "local-peak"),
-    (34, 340, 3.0, "local-peak"),
+    (34, 340, 2.8, "local-peak"),
     (42, 270, 2.5, "unbiased"),
     (50, 90, 2.0, "local-peak"),
 )
 _GAMMAS_PER_SKY, _PROTONS_PER_SKY = 13_000, 5_000
-_TARGET_NOISE_PE = 4
+_TARGET_NSB = 8
 _EPOCHS = 5
-_DISPLAYED_QUANTILES = (0.4, 0.7, 0.9, 0.98)  # of the intensity
+_DISPLAYED_QUANTILES = (0.55, 0.75, 0.9, 0.98)  # of the intensity
 
 
 def demo(*, out: PathLike, preset: str = "full", overwrite: bool = False) -> Path:
@@ -67,22 +67,23 @@ def demo_study(scale: float) -> Study:
     skies = [dict(zip(keys, sky, strict=True)) for sky in _SKIES]
     gammas = {"simulate": "gamma-diffuse", "events": _GAMMAS_PER_SKY, "spectral_index": -1.75}
     protons = {"simulate": "proton", "events": _PROTONS_PER_SKY}
-    tested = {"min_intensity_pe": 50, "nsb": 2.5}
+    # Half of the events keep their own sky, so that the model serves dark nights too.
+    matching = {"match_noise": True, "noisy_share": 0.5}
     return Study.parse(
         {
             "source": [beam | sky for sky in skies for beam in (gammas, protons)],
-            "target": [protons | sky | {"events": _PROTONS_PER_SKY // 2} for sky in skies],
+            "target": [{"simulate": "proton", "events": 15_000}],
             "test": [
-                {"simulate": "gamma", "events": 20_000, **tested},
-                {"simulate": "proton", "events": 6_000, **tested},
+                {"simulate": "gamma", "events": 20_000},
+                {"simulate": "proton", "events": 6_000},
             ],
             "scale": scale,
-            "conditions": {"noisy": {"poisson_pe": _TARGET_NOISE_PE}},
+            "conditions": {"moonlight": {"nsb": _TARGET_NSB}},
             "recipe": {"epochs": _EPOCHS},
             "scenarios": {
                 "unadapted": {},
-                "adapted": {"adapt": "cdann"},
-                "matched": {"shift_source": True},
+                "adapted": {"adapt": "cdann", **matching},
+                "noise only": matching,
             },
         }
     )
@@ -93,21 +94,21 @@ def _page(study: Study, outcome: Outcome, adapted: Cell) -> tuple[list[str], lis
     counts = model.file.header["training"]
     lead = [
         f"Three networks learned from {counts['source_events']:,} labelled showers under dark "
-        f"skies, and are tested on other showers with Poisson({_TARGET_NOISE_PE}) more noise in "
-        f"every pixel. The adapted one, model.safetensors, also saw {counts['target_events']:,} "
-        "unlabelled cosmic rays with that noise. The matched one is the ideal, which real data "
-        "does not allow: it had labels under exactly the test's noise.",
+        f"skies. They are tested on other showers under moonlight, {_TARGET_NSB} times the darkest "
+        f"sky. The adapted one, model.safetensors, also saw {counts['target_events']:,} unlabelled "
+        "moonlit cosmic rays: it matched their noise, and aligned its features with theirs by "
+        "DANN. The third one only matched their noise.",
         SIMULATOR_CAVEAT,
     ]
     shown = _typical_events(adapted.test.data.open(adapted.job.work).sample(2000))
     comparison = Section(
         "With and without adaptation",
-        [method_text(results, study.efficiency, "above 50 p.e. before the added noise")],
+        [method_text(results, study.efficiency, "that triggered")],
         summary_table(results),
         [png(merit_figure(results, errors=outcome.results("errors")))],
     )
     displays = Section(
-        "Noisy events",
+        "Moonlit events",
         ["Gammas above and protons below, from faint to bright, with the adapted model's answers."],
         figures=[png(event_figure(shown, model.predict(shown)))],
     )

@@ -1,5 +1,7 @@
 """Background matching: measuring a target's noise, and finding what the source lacks."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gammabridge.core.errors import GammabridgeError, warn
@@ -14,6 +16,7 @@ from gammabridge.image.noise import (
 )
 from gammabridge.io.dl1 import open_dl1
 from gammabridge.io.stream import TelescopeStream
+from gammabridge.training.config import Recipe
 from gammabridge.workflows.sources import FileSet
 
 # The most direct first: monitoring tables integrate in another window than images do.
@@ -65,10 +68,16 @@ def noise_of_files(files: FileSet, route: str) -> Noise:
     return Noise(mean, variance**0.5)
 
 
-def matched_noise(source: Noise, target: Noise) -> AddedNoise:
+def added_noise_for(recipe: Recipe, noises: list[Noise]) -> AddedNoise | None:
+    """`noises` are the source's and the target's, if the recipe matches them."""
+    if not recipe.match_noise:
+        return (
+            AddedNoise(recipe.poisson_pe, share=recipe.noisy_share) if recipe.poisson_pe else None
+        )
+    source, target = noises
     if target.std_pe < _QUIETER * source.std_pe:
         warn(
             f"The target ({target.std_pe:.2f} p.e. of noise) is quieter than the source "
             f"({source.std_pe:.2f}), so only its mean is matched. Simulate a darker sky."
         )
-    return AddedNoise.matching(source, target)
+    return replace(AddedNoise.matching(source, target), share=recipe.noisy_share)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gammabridge.core.config import paths_beside, read_yaml
-from gammabridge.core.errors import GammabridgeError
+from gammabridge.core.errors import GammabridgeError, warn
 from gammabridge.core.files import (
     PathLike,
     Paths,
@@ -17,11 +17,10 @@ from gammabridge.core.files import (
     locked_folder,
 )
 from gammabridge.core.provenance import describe_file, digest_of, provenance
-from gammabridge.image.added_noise import AddedNoise
 from gammabridge.reconstruction.forest_training import train_forest
 from gammabridge.reconstruction.model_file import read_model
 from gammabridge.training.config import Recipe
-from gammabridge.workflows.matching import matched_noise, noise_of_files
+from gammabridge.workflows.matching import added_noise_for, noise_of_files
 from gammabridge.workflows.sources import FileSet
 
 MIN_TARGET_EVENTS = 1000  # with fewer, a domain loss learns the events and not the domain
@@ -56,16 +55,21 @@ def train(
             targets, role="target", needs_images=bool(recipe.adapt), camera=source_set.camera
         )
     if target_set and recipe.adapt and target_set.n_events < MIN_TARGET_EVENTS:
-        raise GammabridgeError(
+        too_few = (
             f"The target ({targets[0].name}) holds {target_set.n_events} shower events, and "
-            f"adaptation needs {MIN_TARGET_EVENTS:,}. Give more files, or pass "
-            "'--adapt none --match-noise', which needs only a few."
+            f"adaptation needs {MIN_TARGET_EVENTS:,}."
         )
-    added_noise = AddedNoise(recipe.poisson_pe) if recipe.poisson_pe else None
+        if not recipe.match_noise:
+            raise GammabridgeError(f"{too_few} Give more files, or pass --match-noise.")
+        warn(f"{too_few} Only its noise is matched.")
+        recipe = recipe.changed(adapt=None)
+    noises = []
     if target_set and recipe.match_noise:
-        added_noise = matched_noise(
-            noise_of_files(source_set, "images"), noise_of_files(target_set, recipe.match_noise)
-        )
+        noises = [
+            noise_of_files(source_set, "images"),
+            noise_of_files(target_set, recipe.match_noise),
+        ]
+    added_noise = added_noise_for(recipe, noises)
     inputs = {"source": [*map(describe_file, sources)], "target": [*map(describe_file, targets)]}
     record = provenance("train", **inputs)
     if is_forest:
@@ -121,14 +125,23 @@ def _settle(
 def for_target(recipe: Recipe, has_target: bool) -> Recipe:
     """Fill in `adapt: auto`, and refuse a recipe that lacks a target or would ignore one."""
     is_forest = recipe.model["name"] == "forest"
+    # Alone, a domain loss aligns the protons at the gammas' cost. Matched noise anchors the gammas.
+    has_default = is_forest or recipe.adapt == "auto"
+    if (
+        has_target
+        and has_default
+        and not recipe.poisson_pe
+        and "match_noise" not in recipe.model_fields_set
+    ):
+        recipe = recipe.changed(match_noise="auto")
     if recipe.adapt == "auto":
         recipe = recipe.changed(adapt="cdann" if has_target and not is_forest else None)
     if is_forest and recipe.adapt:
         raise GammabridgeError(
             "A forest cannot adapt. Leave out --adapt: it matches the target's noise."
         )
-    if is_forest and has_target and not recipe.match_noise:
-        recipe = recipe.changed(match_noise="auto")
+    if has_target and not (recipe.adapt or recipe.match_noise):
+        warn("The target is not used, because the recipe neither adapts nor matches its noise.")
     if recipe.match_noise and recipe.poisson_pe:
         raise GammabridgeError("Choose one of matching the target's noise and --poisson-pe.")
     if (recipe.adapt or recipe.match_noise) and not has_target:

@@ -18,14 +18,13 @@ from gammabridge.core.methods import ADAPTATIONS, BALANCERS, MODELS
 from gammabridge.core.parallel import ordered_map
 from gammabridge.core.provenance import digest_of, provenance, software_version
 from gammabridge.datasets.batches import TrainingData
-from gammabridge.image.added_noise import AddedNoise
 from gammabridge.image.noise import noise_beside_showers
 from gammabridge.reconstruction.forest_training import train_forest
 from gammabridge.reconstruction.network import NetworkReconstructor
 from gammabridge.reconstruction.network_training import train_network
 from gammabridge.reconstruction.reconstructor import Reconstructor, load_model
 from gammabridge.training.config import Recipe
-from gammabridge.workflows.matching import SAMPLE_EVENTS, matched_noise
+from gammabridge.workflows.matching import SAMPLE_EVENTS, added_noise_for
 from gammabridge.workflows.studies.config import Shift, Study
 from gammabridge.workflows.studies.data import DataSet, data_set
 from gammabridge.workflows.train import for_target
@@ -104,7 +103,9 @@ def plan(study: Study, folder: Path) -> list[Cell]:
             tested = (shifted if scenario.shift_test else plain)["test"]
             is_compared = scenario.shift_test and not scenario.shift_source
             test = Test(tested, target if is_compared else None, study.efficiency)
-            recipe = Recipe.parse(scenario.model_dump(include=set(Recipe.model_fields)))
+            recipe = Recipe.parse(
+                scenario.model_dump(include=set(Recipe.model_fields), exclude_unset=True)
+            )
             seen = target if recipe.adapt or recipe.match_noise else None
             try:
                 recipe = for_target(recipe, seen is not None)
@@ -132,10 +133,10 @@ def run_job(job: Job) -> None:
 def _train(job: Job) -> None:
     recipe, source = job.recipe, job.source.open(job.work)
     target = job.target.open(job.work) if job.target else None
-    added_noise = AddedNoise(recipe.poisson_pe) if recipe.poisson_pe else None
-    if target and recipe.match_noise:
-        noises = (noise_beside_showers(store.sample(SAMPLE_EVENTS)) for store in (source, target))
-        added_noise = matched_noise(*noises)
+    measured = (source, target) if target and recipe.match_noise else ()
+    added_noise = added_noise_for(
+        recipe, [noise_beside_showers(s.sample(SAMPLE_EVENTS)) for s in measured]
+    )
     record = provenance(
         "study", source=job.source.description, target=job.target and job.target.description
     )
