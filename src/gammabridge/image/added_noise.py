@@ -11,7 +11,7 @@ from gammabridge.core.events import EventBatch
 from gammabridge.image.noise import Noise
 
 # The extractor's bias fades as a pixel's own pulse rises out of the noise. Fading it between these
-# many widths gives the images of a simulated brighter sky; a step at 8 p.e. leaves them 3% brighter.
+# many widths reproduces a simulated brighter sky; a step at 8 p.e. biases energies by 3%.
 _FADE_WIDTHS = 0.6, 3.3
 _MEAN_FADE = 0.94  # of pixels that hold only noise
 _POOL = 1 << 20
