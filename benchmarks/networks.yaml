@@ -2,9 +2,12 @@
 extends: paper
 title: compact and physnet
 scale: 0.6
+test:
+  - {simulate: gamma, events: 36000}
+  - {simulate: proton, events: 10000}
 conditions:
-  poisson-0.4: {poisson_pe: 0.4}
-recipe: {model: physnet, epochs: 1.5, batch_size: 64}
+  poisson-4: {poisson_pe: 4}
+recipe: {model: physnet, epochs: 1, batch_size: 64}
 scenarios:
   dann: {adapt: dann}
   matched: {shift_source: true}

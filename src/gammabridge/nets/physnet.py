@@ -43,18 +43,18 @@ class _DualAttention(nn.Module):
         super().__init__()
         squeezed = channels // _SQUEEZE_RATIO
         self.excite = nn.Sequential(
-            nn.AdaptiveAvgPool2d(1),
-            nn.Conv2d(channels, squeezed, 1),
-            nn.ReLU(),
-            nn.Conv2d(squeezed, channels, 1),
-            nn.Sigmoid(),
+            nn.Linear(channels, squeezed), nn.ReLU(), nn.Linear(squeezed, channels), nn.Sigmoid()
         )
         self.locate = nn.Sequential(
-            nn.Conv2d(channels, channels // 2, 1), nn.Conv2d(channels // 2, 1, 1), nn.Sigmoid()
+            nn.Linear(channels, channels // 2), nn.Linear(channels // 2, 1), nn.Sigmoid()
         )
 
     def forward(self, maps: Tensor) -> Tensor:
-        return maps * self.excite(maps) * (1 + self.locate(maps))
+        # With channels last here too, gradients keep the layout that the fast kernels need.
+        cells = maps.permute(0, 2, 3, 1)
+        scale = self.excite(cells.mean(dim=(1, 2), keepdim=True)) * (1 + self.locate(cells))
+        weighted: Tensor = (cells * scale).permute(0, 3, 1, 2)
+        return weighted
 
 
 class _Backbone(nn.Module):
@@ -71,11 +71,10 @@ class _Backbone(nn.Module):
 
     @property
     def last_convolution(self) -> nn.Conv2d:
-        convolutions = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
-        return [layer for layer in convolutions if layer.kernel_size == (3, 3)][-1]
+        return [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)][-1]
 
     def forward(self, images: Tensor, context: Tensor) -> Tensor:
-        return self.layers(images).flatten(1)
+        return self.layers(images).permute(0, 2, 3, 1).flatten(1)
 
 
 class _Heads(nn.Module):
@@ -92,6 +91,6 @@ class _Heads(nn.Module):
         self.particle = nn.Linear(channels * cells, 1)
 
     def forward(self, features: Tensor, context: Tensor) -> Tensor:
-        pooled = features.reshape(-1, self.channels, self.cells).mean(dim=2)
+        pooled = features.reshape(-1, self.cells, self.channels).mean(dim=1)
         energy = self.energy(torch.cat([pooled, context[:, :1]], dim=1))
         return torch.cat([energy, self.geometry(features), self.particle(features)], dim=1)

@@ -14,7 +14,7 @@ test:
 conditions:
   poisson-0.4: {poisson_pe: 0.4}
   poisson-4: {poisson_pe: 4}  # the paper's level barely hurts `compact`
-recipe: {epochs: 4}
+recipe: {epochs: 3}
 seeds: [0, 1, 2, 3, 4]
 scenarios:
   best: {shift_test: false}
@@ -26,5 +26,5 @@ scenarios:
   forest: {model: forest, shift_source: true}  # at its best: LST-1 tunes its simulations to the sky
 preset: quick
 presets:
-  quick: {scale: 0.7, seeds: [0], recipe: {epochs: 3}}
+  quick: {seeds: [0]}
   debug: {scale: 0.02, seeds: [0], recipe: {epochs: 1}}
