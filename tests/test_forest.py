@@ -50,3 +50,14 @@ def test_it_trains_and_predicts_on_parameters_without_learning_the_pointing(data
     scores = [p.gammaness[p.is_valid] for p in (gammas, protons)]
     auc = roc_auc_score(np.arange(sum(map(len, scores))) < len(scores[0]), np.concatenate(scores))
     assert 0.7 < auc < 0.99  # the two files' azimuths would give 1
+
+
+def test_tail_cuts_rise_with_the_noise(forest, small_source, tmp_path):
+    def cuts(path):
+        options = gammabridge.inspect(path)["recipe"]["model"]
+        return options["picture_pe"], options["boundary_pe"]
+
+    noisy = gammabridge.train(source=small_source, model="forest", poisson_pe=4, out=tmp_path / "m")
+    picture = 1.35 + 4 + 2.5 * np.sqrt(1.1**2 + 4)
+    assert cuts(noisy) == pytest.approx((picture, picture / 2), rel=0.03)
+    assert cuts(forest) == (8, 4)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -16,8 +17,9 @@ from gammabridge.core.parallel import ordered_map, usable_cores
 from gammabridge.core.progress import note, progress_bar
 from gammabridge.datasets.split import held_out_showers, require_both_classes
 from gammabridge.image.added_noise import AddedNoise
-from gammabridge.image.cleaning import BOUNDARY_PE, PICTURE_PE
+from gammabridge.image.cleaning import BOUNDARY_PE, PEDESTAL_SIGMAS, PICTURE_PE
 from gammabridge.image.hillas import image_parameters
+from gammabridge.image.noise import is_volume_reduced, noise_beside_showers
 from gammabridge.instrument import frames
 from gammabridge.reconstruction.forest import POINTING, REGRESSIONS, ellipses, with_regressions
 from gammabridge.reconstruction.model_file import write_model
@@ -27,6 +29,7 @@ from gammabridge.training.config import Recipe
 
 MAX_EVENTS = 5_000_000  # beyond this the trees outgrow the limit on model files
 
+_NOISE_EVENTS = 200
 _SAME_POINTING = 0.02  # in radians of altitude, and in the sine of the azimuth
 
 
@@ -53,7 +56,13 @@ def train_forest(
     provenance: dict[str, Any],
 ) -> None:
     config: Forest = method_config(MODELS, recipe.model)
-    events, samples = _parametrise(batches, config, added_noise)
+    stream = iter(batches)
+    first = list(islice(stream, 1))
+    if first and first[0].charge_pe is not None:
+        sample = first[0][:_NOISE_EVENTS]
+        config = _raised_above_noise(config, added_noise.apply(sample) if added_noise else sample)
+        recipe = recipe.changed(model={"name": "forest", **config.model_dump()})
+    events, samples = _parametrise(chain(first, stream), config, added_noise)
     found = ellipses(events, image_parameters(events), config.min_intensity_pe)
     events, features = events[found.rows], found.features
     truth = events.labels()
@@ -94,6 +103,19 @@ def train_forest(
     }
     arrays = {f"{n}.{key}": a for n, trees in forests.items() for key, a in vars(trees).items()}
     write_model(out, header, events.camera, arrays)
+
+
+def _raised_above_noise(config: Forest, sample: EventBatch) -> Forest:
+    """Under a bright sky the standard tail cuts would keep noise all over the camera."""
+    if is_volume_reduced(sample):
+        return config
+    noise = noise_beside_showers(sample)
+    factor = (noise.mean_pe + PEDESTAL_SIGMAS * noise.std_pe) / config.picture_pe
+    if not factor > 1:
+        return config
+    picture, boundary = (round(factor * pe, 1) for pe in (config.picture_pe, config.boundary_pe))
+    note(f"The noise raises the tail cuts to {picture:g}/{boundary:g} p.e.")
+    return config.model_copy(update={"picture_pe": picture, "boundary_pe": boundary})
 
 
 def _parametrise(
