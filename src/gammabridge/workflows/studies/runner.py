@@ -15,7 +15,7 @@ from gammabridge.analysis.results import Result
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.files import locked_folder
 from gammabridge.core.parallel import usable_cores
-from gammabridge.core.progress import note
+from gammabridge.core.progress import note, progress_bar
 from gammabridge.core.workers import run_jobs
 from gammabridge.workflows.studies.jobs import Cell, Job, run_job
 
@@ -66,8 +66,12 @@ def _run(jobs: list[Job], cells: list[Cell], workers: int | None) -> dict[str, s
     if jobs:
         note(f"Training {len(jobs)} models, {min(workers, len(jobs))} at a time.")
     errors, start = {}, time.monotonic()
-    with closing(run_jobs(run_job, jobs, workers)) as finished:
+    with (
+        closing(run_jobs(run_job, jobs, workers)) as finished,
+        progress_bar("Models", len(jobs)) as advance,
+    ):
         for count, (job, error) in enumerate(finished, 1):
+            advance(1)
             if error is not None:
                 kind = "" if isinstance(error, GammabridgeError) else f"{type(error).__name__}: "
                 errors[job.name] = kind + " ".join(str(error).split())
