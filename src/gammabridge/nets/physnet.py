@@ -13,9 +13,13 @@ class PhysNet(NetworkConfig):
     learning_rate = 1e-3
     inference_batch = 16
 
+    # With raw charges one bright event sets a batch's normalisation, and a short run's stored
+    # statistics then fit no batch. The paper's long training gets by without this.
+    compress: bool = True
+
     def build(self, image_shape: tuple[int, int, int], n_context: int) -> Network:
         channels, size, _ = image_shape
-        backbone = _Backbone(channels)
+        backbone = _Backbone(channels, self.compress)
         cells = (-(-size // 4)) ** 2
         heads = _Heads(_WIDTHS[-1], cells)
         return Network(backbone, heads, _WIDTHS[-1] * cells, backbone.last_convolution.weight)
@@ -58,8 +62,9 @@ class _DualAttention(nn.Module):
 
 
 class _Backbone(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, compress: bool) -> None:
         super().__init__()
+        self.compress = compress
         layers: list[nn.Module] = [nn.Conv2d(channels, _WIDTHS[0], 3, padding=1, bias=False)]
         inputs = _WIDTHS[0]
         for width in _WIDTHS:
@@ -74,6 +79,11 @@ class _Backbone(nn.Module):
         return [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)][-1]
 
     def forward(self, images: Tensor, context: Tensor) -> Tensor:
+        if self.compress:
+            charge, time = images.split(1, dim=1)
+            charge = 2 * charge.sign() * torch.log(1 + charge.abs() / 4)
+            images = torch.cat([charge, time / 20], dim=1)
+            images = images.contiguous(memory_format=torch.channels_last)
         return self.layers(images).permute(0, 2, 3, 1).flatten(1)
 
 

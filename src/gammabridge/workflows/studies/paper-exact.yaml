@@ -4,7 +4,7 @@ title: The paper's recipe
 conditions:
   poisson-0.4: {poisson_pe: 0.4}
 recipe:
-  model: physnet
+  model: {name: physnet, compress: false}
   epochs: 50
   batch_size: 256
   optimizer: adam
