@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from gammabridge.core.config import Config
 from gammabridge.core.errors import GammabridgeError, suggest
 from gammabridge.core.events import EventBatch
 from gammabridge.core.files import PathLike, claim_output
@@ -54,15 +55,20 @@ def simulate(kind: str, *, out: PathLike, overwrite: bool = False, **options: An
 def production_of(particle: str, **options: Any) -> Production:
     """Sort flat options into the beam's, the conditions' and the run's."""
     known = {*Beam.model_fields, *Conditions.model_fields, "events", "seed", "min_intensity_pe"}
-    for key in options.keys() - known:
-        raise GammabridgeError(f"'{key}' is not an option for {particle}. {suggest(key, known)}")
-    beam, conditions = (
-        config.parse(
-            {key: options.pop(key) for key in config.model_fields if key in options} | fixed
-        )
-        for config, fixed in ((Beam, {"particle": particle}), (Conditions, {}))
-    )
+    refuse_unknown(options, known, particle)
+    beam = Beam.parse(take_options(options, Beam) | {"particle": particle})
+    conditions = Conditions.parse(take_options(options, Conditions))
     return Production.parse({"beam": beam, "conditions": conditions, **options})
+
+
+def refuse_unknown(options: dict[str, Any], known: set[str], kind: str) -> None:
+    for key in options.keys() - known:
+        raise GammabridgeError(f"'{key}' is not an option for {kind}. {suggest(key, known)}")
+
+
+def take_options(options: dict[str, Any], config: type[Config]) -> dict[str, Any]:
+    """Remove from `options` those that are `config`'s, and return them."""
+    return {key: options.pop(key) for key in config.model_fields if key in options}
 
 
 def simulation_run(production: Production) -> SimulationRun:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from gammabridge.core.errors import GammabridgeError, suggest
 from gammabridge.core.events import EventBatch
 from gammabridge.core.files import PathLike, atomic_output, claim_output, write_bytes
 from gammabridge.core.progress import note, progress_bar
@@ -20,7 +19,7 @@ from gammabridge.io.headers import write_provenance
 from gammabridge.io.table_writer import TableWriter, create_hdf5, writing_hdf5
 from gammabridge.simulation.config import Conditions, Night
 from gammabridge.simulation.night import DEAD_TIME_S, WobbleRun
-from gammabridge.workflows.simulate import intensity_cut
+from gammabridge.workflows.simulate import intensity_cut, refuse_unknown, take_options
 
 SUBRUN_EVENTS = 53_000
 SUMMARY, TRUTH = "night.json", "truth/showers.h5"  # in a folder of its own, so globs miss it
@@ -40,11 +39,8 @@ def wobble_runs(night: Night) -> list[WobbleRun]:
 
 def night_of(**options: Any) -> Night:
     known = {*Night.model_fields, *Conditions.model_fields} - {"conditions"}
-    for key in options.keys() - known:
-        raise GammabridgeError(f"'{key}' is not an option for a night. {suggest(key, known)}")
-    conditions = Conditions.parse(
-        {k: options.pop(k) for k in Conditions.model_fields if k in options}
-    )
+    refuse_unknown(options, known, "a night")
+    conditions = Conditions.parse(take_options(options, Conditions))
     return Night.parse({"conditions": conditions, **options})
 
 

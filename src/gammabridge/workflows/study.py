@@ -36,15 +36,13 @@ def study(
     cells = plan(config, folder)
     # Results with holes are this study's own, and filling them needs no --overwrite.
     has_holes = folder / "work" / "incomplete"
-    names = "\n".join(sorted({cell.job.name for cell in cells}))
-    is_retry = has_holes.exists() and set(has_holes.read_text().split("\n")) & set(
-        names.split("\n")
-    )
+    names = {cell.job.name for cell in cells}
+    is_retry = has_holes.exists() and not names.isdisjoint(has_holes.read_text().splitlines())
     for output in output_names(config):
-        claim_output(folder / output, overwrite or bool(is_retry))
+        claim_output(folder / output, overwrite or is_retry)
     with running(cells, workers) as outcome:
         if outcome.scored:
-            has_holes.write_text(names)
+            has_holes.write_text("\n".join(sorted(names)))
             write_report(config, outcome, folder)
     if outcome.failures:
         kept = f" The others are in {folder / 'report.html'}." if outcome.scored else ""

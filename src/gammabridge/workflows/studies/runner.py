@@ -56,9 +56,8 @@ def running(cells: list[Cell], workers: int | None) -> Iterator[Outcome]:
 
 
 def _run(jobs: list[Job], cells: list[Cell], workers: int | None) -> dict[str, str]:
-    for job in jobs:
-        for data in job.data_sets():
-            data.open(job.work)
+    for data, work in dict.fromkeys((data, job.work) for job in jobs for data in job.data_sets()):
+        data.open(work)
     # Small networks scale poorly over threads, so on a CPU each core gets a job of its own.
     workers = workers or (1 if torch.cuda.is_available() else min(usable_cores(), _MAX_WORKERS))
     # Adapted trainings take twice as long. Starting with them leaves no core idle at the end.
