@@ -51,7 +51,7 @@ def ctapipe_parameters(events):
     geometry, scale = ctapipe_geometry(events.camera), events.camera.deg_per_m
     rows = np.full((len(events), hillas.N_PARAMETERS), np.nan)
     for row, charge, time in zip(rows, *events.images(), strict=True):
-        mask = tailcuts_clean(geometry, charge, picture_thresholds(events), 4, False, 2)
+        mask = tailcuts_clean(geometry, charge, picture_thresholds(events)[0][0], 4, False, 2)
         mask = apply_time_delta_cleaning(geometry, mask, time, 1, 2)
         brightest = np.sort(charge)[-3:].mean()
         mask &= (brightest < 267) | (charge >= 0.03 * brightest)

@@ -8,9 +8,9 @@ from torch.nn.functional import softplus
 
 from gammabridge.adaptation.gradient_layer import gradient_layer
 from gammabridge.adaptation.interface import (
-    REAL_GAMMA_FRACTION,
     Adaptation,
     AdaptationConfig,
+    ForRealData,
     Source,
     Target,
 )
@@ -24,13 +24,8 @@ class Dann(AdaptationConfig):
         return DomainClassifier(n_features, self)
 
 
-class ConditionalDann(Dann):
-    """DANN for real data, which holds next to no gammas: it is compared with protons only,
-    and with protons as bright as its own.
-    """
-
-    gamma_fraction: Annotated[float, within(0, 1)] | None = REAL_GAMMA_FRACTION
-    match_intensity: bool = True
+class ConditionalDann(ForRealData, Dann):
+    pass
 
 
 def dann_loss(source_logits: Tensor, target_logits: Tensor, source_weights: Tensor) -> Tensor:

@@ -6,12 +6,20 @@ import torch
 from torch import Tensor
 
 from gammabridge.adaptation.gradient_layer import gradient_layer
-from gammabridge.adaptation.interface import Adaptation, AdaptationConfig, Source, Target
+from gammabridge.adaptation.interface import (
+    Adaptation,
+    AdaptationConfig,
+    ForRealData,
+    Source,
+    Target,
+)
 from gammabridge.core.config import within
+
+_MAX_WEIGHT = 1000.0
 
 
 class DeepCoral(AdaptationConfig):
-    max_weight: Annotated[float, within(1e-6, 1e6)] = 1000.0
+    max_weight: Annotated[float, within(1e-6, 1e6)] = _MAX_WEIGHT
     mean_cost: Annotated[float, within(0, 1e3)] = 0.1  # covariances alone leave an energy bias
 
     def build(self, n_features: int) -> Adaptation:
@@ -22,6 +30,10 @@ class DeepCoral(AdaptationConfig):
         shift = source.weights @ source.features - target.features.mean(dim=0)
         distance = distance + self.mean_cost * shift.square().mean()
         return gradient_layer(distance, self.gradient_factor(progress))
+
+
+class ConditionalDeepCoral(ForRealData, DeepCoral):
+    max_weight: Annotated[float, within(1e-6, 1e6)] = _MAX_WEIGHT
 
 
 def coral_loss(source: Tensor, target: Tensor, source_weights: Tensor) -> Tensor:

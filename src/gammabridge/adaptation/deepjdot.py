@@ -9,7 +9,13 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from gammabridge.adaptation.gradient_layer import gradient_layer
-from gammabridge.adaptation.interface import Adaptation, AdaptationConfig, Source, Target
+from gammabridge.adaptation.interface import (
+    Adaptation,
+    AdaptationConfig,
+    ForRealData,
+    Source,
+    Target,
+)
 from gammabridge.core.config import within
 from gammabridge.core.tasks import CLASS, TASKS
 
@@ -26,6 +32,10 @@ class DeepJdot(AdaptationConfig):
         cost = cost + self.label_cost * label_losses(source.labels, target.outputs)
         distance = transport_loss(cost, source.weights)
         return gradient_layer(distance, self.gradient_factor(progress))
+
+
+class ConditionalDeepJdot(ForRealData, DeepJdot):
+    pass
 
 
 def squared_distances(source: Tensor, target: Tensor) -> Tensor:

@@ -46,6 +46,15 @@ class AdaptationConfig(Config):
         return self.strength * (ramp(progress) if self.ramp else 1)
 
 
+class ForRealData(AdaptationConfig):
+    """Conditioning for label shift. Real data holds next to no gammas, so it is compared with
+    protons only, and with protons as bright as its own.
+    """
+
+    gamma_fraction: Annotated[float, within(0, 1)] | None = REAL_GAMMA_FRACTION
+    match_intensity: bool = True
+
+
 def source_weights(is_gamma: Tensor, in_source: float, in_target: float | None) -> Tensor:
     """P_target(class) / P_source(class) for each event, normalised."""
     if in_target is None:

@@ -20,7 +20,7 @@ AXES = {
     "true_energy": 0.02 * 10 ** (np.arange(-5, 24) / 5),  # TeV: LST-1's published binning
     "intensity": np.array([0, 50, 80, 200, 800, 3200, 1e7]),  # photoelectrons
 }
-METRICS = ("energy_resolution", "energy_bias", "angular_resolution", "auc", "effective_area")
+FIXED_CUT = 0.5  # in gammaness, for the share of gammas that a model takes for gammas
 # What an event counts as when the method could not reconstruct it.
 FAILED_ENERGY_RATIO, FAILED_THETA_DEG, FAILED_GAMMANESS = 1000.0, 180.0, -1.0
 
@@ -133,7 +133,8 @@ def _along(
         )
         scores = gammas.gammaness[bins == index]
         in_bin = {metric: column[index] for metric, column in values.items()}
-        for metric, value in (in_bin | {"auc": auc(scores, rivals)}).items():
+        in_bin |= {"auc": auc(scores, rivals), "gamma_efficiency": (scores > FIXED_CUT).mean()}
+        for metric, value in in_bin.items():
             if np.isfinite(value):
                 yield Figure(
                     metric, axis, edges[index], edges[index + 1], float(value), len(scores)

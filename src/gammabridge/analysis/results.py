@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gammabridge.analysis.merit import GAMMA_EFFICIENCY, Figure, Outcomes, figures_of_merit
+from gammabridge.analysis.merit import Figure, Outcomes, figures_of_merit
 from gammabridge.core.events import Thrown
 
 MIN_GAMMAS = 1000  # in a bin that counts towards a mean
@@ -38,9 +38,9 @@ class Curve(NamedTuple):
 
 
 def bootstrap_errors(
-    events: Outcomes, thrown: Sequence[Thrown] = (), efficiency: float = GAMMA_EFFICIENCY
+    figures: Sequence[Figure], events: Outcomes, thrown: Sequence[Thrown], efficiency: float
 ) -> list[Figure]:
-    """Each figure's standard error, from resampling whole showers."""
+    """The standard error of each of `events`' figures, from resampling whole showers."""
     rng = np.random.default_rng(0)
     _, shower = np.unique(events.true_energy, return_inverse=True)
     draws = defaultdict(list)
@@ -50,7 +50,7 @@ def bootstrap_errors(
             draws[figure[:3]].append(figure.value)
     return [
         figure._replace(value=float(np.std(draws[figure[:3]], ddof=1)))
-        for figure in figures_of_merit(events, thrown, efficiency)
+        for figure in figures
         if len(draws[figure[:3]]) > 1
     ]
 

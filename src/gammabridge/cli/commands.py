@@ -141,12 +141,33 @@ def train(
     target: Annotated[
         list[Path] | None, Option(metavar="FILE...", help="Unlabelled data to adapt to.")
     ] = None,
-    model: Annotated[str | None, Option(help="compact, physnet or forest. [compact]")] = None,
+    from_model: Annotated[
+        Path | None,
+        Option("--from", metavar="MODEL", help="Adapt this network, on its own source by default."),
+    ] = None,
+    model: Annotated[
+        str | None, Option(help="compact, physnet, compact-cbn, physnet-cbn or forest. [compact]")
+    ] = None,
+    tune: Annotated[
+        bool | None,
+        Option(
+            "--tune", help="Fit the source's optics and sky to the target. [with --target alone]"
+        ),
+    ] = None,
+    light_scale: Annotated[
+        float | None, Option(help="The target's light over the source's, if you know it. [fitted]")
+    ] = None,
+    brightest_sky: Annotated[
+        float | None, Option(help="Also learn skies up to this many times the source's. [tuned: 5]")
+    ] = None,
+    select: Annotated[
+        str | None, Option(help="The checkpoint: last, or estimate (on the target). [last]")
+    ] = None,
     adapt: Annotated[
         str | None,
         Option(
-            help="dann, cdann, deepjdot, deepcoral or none. "
-            "[with a target: cdann, which is DANN for real data, and --match-noise]"
+            help="A domain loss: dann, deepjdot or deepcoral; for real data cdann, cdeepjdot or "
+            "cdeepcoral; or none."
         ),
     ] = None,
     balance: Annotated[
@@ -210,7 +231,7 @@ def evaluate(
 
 @app.command()
 def study(
-    name: Annotated[str, Argument(help="paper, balancing, paper-exact, or a YAML file.")],
+    name: Annotated[str, Argument(help="paper, label-shift, moonlight, ..., or a YAML file.")],
     out: OutFolder,
     preset: Annotated[
         str | None, Option(help="debug, quick or full. [shipped studies: quick]")

@@ -6,6 +6,8 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
+from gammabridge.core.errors import GammabridgeError
+
 GAMMA, PROTON = 0, 101  # sim_telarray's primary ids
 
 # ctapipe's event types
@@ -97,12 +99,55 @@ class Truth(Rows):
         return self.particle == GAMMA
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pedestal:
     """Each pixel's charge when no shower is there."""
 
     mean_pe: np.ndarray
     std_pe: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Sky:
+    """One run's noise."""
+
+    in_images: Pedestal | None  # zero in dead pixels
+    monitored: Pedestal | None = None  # in a fixed window, which is not how images are extracted
+
+    def pedestal(self) -> Pedestal:
+        if self.in_images is None:
+            raise GammabridgeError(
+                "A run has no whole images or pedestal events, so its noise is unknown. "
+                "Give files without data volume reduction, or with their pedestal events."
+            )
+        return self.in_images
+
+
+@dataclass(frozen=True)
+class Skies(Rows):
+    """Which of a few skies each event was taken under."""
+
+    index: np.ndarray
+    known: tuple[Sky, ...]
+
+    @classmethod
+    def alike(cls, sky: Sky, n_events: int) -> Self:
+        return cls(np.zeros(n_events, np.int32), (sky,))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        places: dict[Sky, int] = {}
+        indices = [
+            np.array([places.setdefault(sky, len(places)) for sky in part.known], np.int32)[
+                part.index
+            ]
+            for part in parts
+        ]
+        return cls(np.concatenate(indices), tuple(places))
+
+    def in_use(self) -> Self:
+        used, index = np.unique(self.index, return_inverse=True)
+        return type(self)(index.astype(np.int32), tuple(self.known[place] for place in used))
 
 
 @dataclass(frozen=True)
@@ -120,7 +165,7 @@ class EventBatch(Rows):
     peak_time_ns: np.ndarray | None = None
     parameters: np.ndarray | None = None  # (event, PARAMETERS), for files without images
     truth: Truth | None = None
-    pedestal: Pedestal | None = None
+    skies: Skies | None = None
 
     @property
     def is_shower(self) -> np.ndarray:
@@ -135,6 +180,13 @@ class EventBatch(Rows):
         if self.truth is None:
             raise ValueError("these events have no labels")
         return self.truth
+
+    def known_skies(self) -> Skies:
+        if self.skies is None:
+            raise GammabridgeError(
+                "These events do not carry their run's noise. Read them with open_dl1."
+            )
+        return self.skies
 
     def without_images(self) -> Self:
         return replace(self, charge_pe=None, peak_time_ns=None)

@@ -8,6 +8,8 @@ MODELS = Registry(
     {
         "compact": "gammabridge.nets.compact:Compact",
         "physnet": "gammabridge.nets.physnet:PhysNet",
+        "compact-cbn": "gammabridge.nets.compact:CompactCbn",
+        "physnet-cbn": "gammabridge.nets.physnet:PhysNetCbn",
         "forest": "gammabridge.reconstruction.forest_training:Forest",
     },
 )
@@ -19,6 +21,8 @@ ADAPTATIONS = Registry(
         "cdann": "gammabridge.adaptation.dann:ConditionalDann",
         "deepjdot": "gammabridge.adaptation.deepjdot:DeepJdot",
         "deepcoral": "gammabridge.adaptation.deepcoral:DeepCoral",
+        "cdeepjdot": "gammabridge.adaptation.deepjdot:ConditionalDeepJdot",
+        "cdeepcoral": "gammabridge.adaptation.deepcoral:ConditionalDeepCoral",
     },
 )
 BALANCERS = Registry(

@@ -1,4 +1,7 @@
-"""The four tasks, and their columns in a network's outputs and labels."""
+"""The four tasks, and the columns of a network's outputs, labels and context."""
+
+import math
+from collections.abc import Mapping
 
 ENERGY = slice(0, 1)  # log10 of the energy in TeV
 DIRECTION = slice(1, 3)  # degrees from the view's origin, along its axes
@@ -9,3 +12,10 @@ TASKS = {"energy": ENERGY, "direction": DIRECTION, "impact": IMPACT, "class": CL
 N_OUTPUTS = 6
 IMPACT_UNIT_M = 100.0
 DOMAIN = "domain"  # the name of the adaptation loss among the tasks
+
+AIRMASS, NOISE, INTENSITY, N_CONTEXT = 0, 1, 2, 16  # moments of the light fill the rest
+
+
+def overall_loss(losses: Mapping[str, float]) -> float:
+    """The geometric mean over the tasks that users see, so that a per cent is equal in each."""
+    return math.prod(losses[task] for task in ("energy", "direction", "class")) ** (1 / 3)

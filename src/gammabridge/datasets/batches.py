@@ -11,10 +11,12 @@ from gammabridge.core.events import EventBatch
 from gammabridge.datasets.split import held_out_showers
 from gammabridge.datasets.store import EventStore
 from gammabridge.image.added_noise import AddedNoise
-from gammabridge.image.views import View, log_airmass, view_events
+from gammabridge.image.tuning import Tuning
+from gammabridge.image.views import PEDESTAL, View, log_airmass, view_events
 from gammabridge.instrument import frames
 
 _MAX_VALIDATION_EVENTS = 4096
+_PEDESTAL_BLUR = 0.04
 _SOURCE, _TARGET = range(2)
 
 
@@ -30,7 +32,8 @@ class Batch(NamedTuple):
 class TrainingData:
     source: EventStore
     target: EventStore | None = None
-    added_noise: AddedNoise | None = None  # on the source, drawn anew at every step
+    changes: AddedNoise | Tuning | None = None  # to the source, drawn anew at every step
+    stand_in: Tuning | None = None  # makes held-out source showers look like the target
 
 
 class Batches:
@@ -51,7 +54,7 @@ class Batches:
 
     def training(self, step: int) -> Batch:
         rows = self.training_rows[self._positions(_SOURCE, len(self.training_rows), step)]
-        batch = self._labelled(rows, draw=step + 1)
+        batch = self._labelled(rows, self._data.changes, step + 1)
         target = self._data.target
         if target is None:
             return batch
@@ -63,16 +66,20 @@ class Batches:
             batch.labels,
         )
 
-    def validation(self) -> list[Batch]:
+    def validation(self, changes: AddedNoise | Tuning | None) -> list[Batch]:
         rows = self.validation_rows[:: len(self.validation_rows) // _MAX_VALIDATION_EVENTS + 1]
         parts = max(len(rows) // self.size, 1)
-        return [self._labelled(rows[part::parts], draw=0) for part in range(parts) if len(rows)]
+        return [self._labelled(rows[i::parts], changes, 0) for i in range(parts) if len(rows)]
 
-    def _labelled(self, rows: np.ndarray, draw: int) -> Batch:
+    def _labelled(self, rows: np.ndarray, changes: AddedNoise | Tuning | None, draw: int) -> Batch:
         events = self._data.source.take(np.sort(rows))
-        if self._data.added_noise is not None:
-            events = self._data.added_noise.apply(events, draw % 2**23 + 1)
+        if changes is not None:
+            events = changes.apply(events, draw % 2**23 + 1)
         view = view_events(self._view, events, self.airmass_range)
+        if PEDESTAL in self._view:
+            # Each run's pedestal is one exact number, and a run holds one class. Blur that away.
+            blur = np.random.default_rng(draw).normal(0, _PEDESTAL_BLUR, (len(rows), 1, 1))
+            view.images[:, -1] += blur
         return Batch(view.images, view.context, labels_in_view(events, view))
 
     def _positions(self, domain: int, n_events: int, step: int) -> np.ndarray:

@@ -7,6 +7,8 @@ from gammabridge.core.events import Truth
 
 MIN_SHOWERS = 10
 
+_SAME_POINTING = 0.02  # in radians of altitude, and in the sine of the azimuth
+
 
 def held_out_showers(truth: Truth, fraction: float) -> np.ndarray:
     """A mask of about `fraction` of the showers, evenly spread in energy.
@@ -15,6 +17,13 @@ def held_out_showers(truth: Truth, fraction: float) -> np.ndarray:
     """
     _, shower = np.unique(truth.energy_tev, return_inverse=True)
     return np.floor((shower + 1.5) * fraction) > np.floor((shower + 0.5) * fraction)
+
+
+def point_differently(pointing: np.ndarray, is_gamma: np.ndarray) -> bool:
+    """Whether either class has a pointing that the other lacks, which would give labels away."""
+    a, b = (np.unique(pointing[rows].round(3), axis=0)[:2000] for rows in (is_gamma, ~is_gamma))
+    apart = np.abs(a[:, None] - b).max(axis=2)
+    return bool(max(apart.min(axis=0).max(), apart.min(axis=1).max()) > _SAME_POINTING)
 
 
 def require_both_classes(truth: Truth) -> None:

@@ -11,14 +11,15 @@ import numpy as np
 import torch
 
 from gammabridge.core.errors import GammabridgeError
-from gammabridge.core.events import Camera, EventBatch, Truth
+from gammabridge.core.events import Camera, EventBatch, Pedestal, Skies, Sky, Truth
 from gammabridge.core.files import atomic_output
 from gammabridge.image.added_noise import AddedNoise
 from gammabridge.instrument.lattice import pixel_order
+from gammabridge.instrument.pedestals import pedestal_of
 
 MAX_EVENTS = 50_000_000
 
-_IMAGES, _HEADER = "images.f16", "header.npz"
+_IMAGES, _HEADER = "images.f16", "events.npz"
 _BATCH_EVENTS = 512
 _LARGEST_HALF = 65504.0
 
@@ -75,13 +76,14 @@ class EventStore:
 
 def _write(folder: Path, batches: Iterable[EventBatch], labelled: bool) -> None:
     headers: list[EventBatch] = []
+    staged: dict[Sky | int, Sky] = {}
     n_events = 0
     for leftover in folder.iterdir():  # of a run that was killed while staging
         leftover.unlink()
     with atomic_output(folder / _IMAGES) as partial, partial.open("wb") as file:
         for events in batches:
             camera = headers[0].camera if headers else events.camera
-            images = np.stack(events.images(), axis=1)
+            images, order = np.stack(events.images(), axis=1), None
             if events.camera is not camera:
                 order = pixel_order(events.camera, camera)
                 if order is None:
@@ -90,7 +92,8 @@ def _write(folder: Path, batches: Iterable[EventBatch], labelled: bool) -> None:
             halves = torch.from_numpy(images).clamp_(-_LARGEST_HALF, _LARGEST_HALF).half()
             file.write(halves.numpy().data)
             truth = events.labels() if labelled else None
-            headers.append(replace(events.without_images(), truth=truth, pedestal=None))
+            skies = _staged_skies(events, images[:, 0], order, staged)
+            headers.append(replace(events.without_images(), truth=truth, skies=skies))
             n_events += len(events)
             if n_events > MAX_EVENTS:
                 raise GammabridgeError(f"A training set may hold {MAX_EVENTS:,} events at most.")
@@ -100,9 +103,33 @@ def _write(folder: Path, batches: Iterable[EventBatch], labelled: bool) -> None:
         np.savez(file, **_arrays_of(EventBatch.concatenate(headers)))
 
 
+def _staged_skies(
+    events: EventBatch, charge: np.ndarray, order: np.ndarray | None, staged: dict[Sky | int, Sky]
+) -> Skies:
+    """In the store's pixel order. A simulation run that brings none is measured as it starts."""
+    if events.skies is None:
+        run = int(events.obs_id[0])
+        if run not in staged:
+            staged[run] = Sky(pedestal_of(charge))
+        return Skies.alike(staged[run], len(events))
+    skies = events.skies.in_use()
+    for sky in skies.known:
+        if sky not in staged:
+            pedestal = sky.in_images
+            if pedestal is not None and order is not None:
+                pedestal = Pedestal(pedestal.mean_pe[order], pedestal.std_pe[order])
+            staged[sky] = Sky(pedestal)
+    return Skies(skies.index, tuple(staged[sky] for sky in skies.known))
+
+
 def _arrays_of(header: EventBatch) -> dict[str, Any]:
     arrays = header.columns()
-    truth = arrays.pop("truth", None)
+    truth, skies = arrays.pop("truth", None), arrays.pop("skies")
+    pedestals = np.full((len(skies.known), 2, header.camera.n_pixels), np.nan, np.float32)
+    for row, sky in zip(pedestals, skies.known, strict=True):
+        if sky.in_images is not None:
+            row[:] = sky.in_images.mean_pe, sky.in_images.std_pe
+    arrays |= {"sky": skies.index, "pedestals": pedestals}
     return arrays | vars(header.camera) | (truth.columns() if truth is not None else {})
 
 
@@ -110,4 +137,7 @@ def _header_from(arrays: dict[str, Any]) -> EventBatch:
     described = (arrays.pop(field.name) for field in fields(Camera))
     camera = Camera(*(value if value.ndim else value.item() for value in described))
     labels = [arrays.pop(field.name) for field in fields(Truth) if field.name in arrays]
-    return EventBatch(**arrays, camera=camera, truth=Truth(*labels) if labels else None)
+    known = (Sky(None if np.isnan(p).any() else Pedestal(*p)) for p in arrays.pop("pedestals"))
+    skies = Skies(arrays.pop("sky"), tuple(known))
+    truth = Truth(*labels) if labels else None
+    return EventBatch(**arrays, camera=camera, truth=truth, skies=skies)

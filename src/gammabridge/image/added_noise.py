@@ -1,20 +1,15 @@
 """Extra night-sky noise for simulated images."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, Self
 
 import numpy as np
 from numba import njit
 
-from gammabridge.core.events import EventBatch
-from gammabridge.image.noise import Noise
-
-# The extractor's bias fades as a pixel's own pulse rises out of the noise. Fading it between these
-# many widths reproduces a simulated brighter sky; a step at 8 p.e. biases energies by 3%.
-_FADE_WIDTHS = 0.6, 3.3
-_MEAN_FADE = 0.94  # of pixels that hold only noise
-_POOL = 1 << 20
+from gammabridge.core.events import EventBatch, Pedestal, Skies, Sky
+from gammabridge.image.draws import POOL, pool_starts
+from gammabridge.image.noise import FADE_WIDTHS, MEAN_FADE, Noise
 
 
 @dataclass(frozen=True)
@@ -31,25 +26,38 @@ class AddedNoise:
     def matching(cls, source: Noise, target: Noise) -> Self:
         """What turns `source`'s noise into `target`'s."""
         rate = max(target.std_pe**2 - source.std_pe**2, 0.0)
-        start, end = (source.mean_pe + widths * source.std_pe for widths in _FADE_WIDTHS)
-        return cls(rate, -rate, (target.mean_pe - source.mean_pe) / _MEAN_FADE, (start, end))
+        start, end = (source.mean_pe + widths * source.std_pe for widths in FADE_WIDTHS)
+        return cls(rate, -rate, (target.mean_pe - source.mean_pe) / MEAN_FADE, (start, end))
 
     def apply(self, events: EventBatch, draw: int = 0) -> EventBatch:
         """An event gets the same noise for the same `draw`, whatever its batch mates."""
         charge, _ = events.images()
-        keys = events.obs_id.astype(np.uint64) * np.uint64(0xD6E8FEB86659FD93)
-        keys += events.event_id.astype(np.uint64) + np.uint64(draw << 40)
-        for _ in range(2):
-            keys = (keys ^ keys >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)
-        starts = (keys >> np.uint64(32)).astype(np.int64) % (_POOL - charge.shape[1])
+        starts = pool_starts(events, draw)
         is_noisy = starts % 1000 < 1000 * self.share
         settings = np.array([self.shift_pe, self.bias_pe, *self.fade_pe], np.float32)
-        return replace(events, charge_pe=_add(charge, self._pool, starts, is_noisy, settings))
+        events = replace(events, charge_pe=_add(charge, self._pool, starts, is_noisy, settings))
+        if events.skies is None:
+            return events
+        own = events.skies.in_use()
+        noisier = tuple(_noisier(sky, self) for sky in own.known)
+        skies = Skies(own.index + is_noisy * np.int32(len(noisier)), own.known + noisier)
+        return replace(events, skies=skies)
+
+    def describe(self) -> dict[str, Any]:
+        return asdict(self)
 
     @cached_property
     def _pool(self) -> np.ndarray:
-        # Each event takes its own stretch of one long draw: fresh draws cost more than a step.
-        return np.random.default_rng(0).poisson(self.rate_pe, _POOL).astype(np.float32)
+        return np.random.default_rng(0).poisson(self.rate_pe, POOL).astype(np.float32)
+
+
+@lru_cache(maxsize=256)
+def _noisier(sky: Sky, added: AddedNoise) -> Sky:
+    if (pedestal := sky.in_images) is None:
+        return sky
+    is_alive = pedestal.std_pe > 0
+    mean = pedestal.mean_pe + added.rate_pe + added.shift_pe + MEAN_FADE * added.bias_pe
+    return Sky(Pedestal(mean * is_alive, np.sqrt(pedestal.std_pe**2 + added.rate_pe) * is_alive))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

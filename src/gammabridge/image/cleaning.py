@@ -1,9 +1,12 @@
 """LST-1's production cleaning, batched. ctapipe's per-event routines are its test oracle."""
 
+from dataclasses import replace
+
 import numpy as np
 from numba import njit
 
-from gammabridge.core.events import EventBatch
+from gammabridge.core.events import ROUNDED_TO_ZERO_PE, EventBatch, Skies, Sky
+from gammabridge.instrument.lattice import lattice_of
 
 PICTURE_PE, BOUNDARY_PE, MIN_PICTURE_NEIGHBOURS = 8.0, 4.0, 2
 PEDESTAL_SIGMAS = 2.5
@@ -11,13 +14,44 @@ TIME_LIMIT_NS = 2.0
 BRIGHT_PE, BRIGHT_FRACTION = 267.0, 0.03
 
 
-def picture_thresholds(events: EventBatch, picture_pe: float = PICTURE_PE) -> np.ndarray:
-    """Each pixel's picture threshold: raised where a star or the moon makes it noisy."""
-    thresholds = np.full(events.camera.n_pixels, picture_pe, np.float32)
-    if events.pedestal is not None:
-        noisy = events.pedestal.mean_pe + PEDESTAL_SIGMAS * events.pedestal.std_pe
-        np.fmax(thresholds, noisy, out=thresholds)
-    return thresholds
+def picture_thresholds(
+    events: EventBatch, picture_pe: float = PICTURE_PE
+) -> tuple[np.ndarray, np.ndarray]:
+    """(sky, pixel) thresholds, raised where a star or the moon is noisy, and each event's sky."""
+    skies = (events.skies or Skies.alike(Sky(None), len(events))).in_use()
+    thresholds = np.full((len(skies.known), events.camera.n_pixels), picture_pe, np.float32)
+    for row, sky in zip(thresholds, skies.known, strict=True):
+        if pedestal := sky.monitored or sky.in_images:
+            np.fmax(row, pedestal.mean_pe + PEDESTAL_SIGMAS * pedestal.std_pe, out=row)
+    return thresholds, skies.index
+
+
+def cleaned_images(events: EventBatch) -> EventBatch:
+    """The events with next to no charge in the pixels that the standard cleaning drops."""
+    neighbours = lattice_of(events.camera).neighbours
+    charge, time = _clean_all(*events.images(), neighbours, *picture_thresholds(events))
+    return replace(events, charge_pe=charge, peak_time_ns=time)
+
+
+@njit(cache=True, nogil=True)
+def _clean_all(
+    charge: np.ndarray,
+    time: np.ndarray,
+    neighbours: np.ndarray,
+    picture_pe: np.ndarray,
+    sky: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    kept_charge, kept_time = np.full_like(charge, ROUNDED_TO_ZERO_PE), np.zeros_like(time)
+    mask, pixels = np.zeros(charge.shape[1] + 1, np.bool_), np.empty(charge.shape[1], np.int32)
+    for event in range(len(charge)):
+        q, t = charge[event], time[event]
+        count = clean(q, t, neighbours, picture_pe[sky[event]], BOUNDARY_PE, mask, pixels)
+        if count == 0:  # an image without light has no result, so its brightest pixel stays
+            count, pixels[0] = 1, q.argmax()
+        kept_time[event] = t[pixels[0]]
+        for pixel in pixels[:count]:
+            kept_charge[event, pixel], kept_time[event, pixel] = q[pixel], t[pixel]
+    return kept_charge, kept_time
 
 
 @njit(cache=True, nogil=True)

@@ -22,7 +22,7 @@ def image_parameters(
     if events.charge_pe is None and events.parameters is not None:
         return events.parameters
     thresholds = picture_thresholds(events, picture_pe)
-    return _parametrise(*events.images(), lattice_of(events.camera), thresholds, boundary_pe)
+    return _parametrise(*events.images(), lattice_of(events.camera), *thresholds, boundary_pe)
 
 
 def cleaned_intensity_pe(events: EventBatch) -> np.ndarray:
@@ -35,14 +35,16 @@ def _parametrise(
     time: np.ndarray,
     lattice: Lattice,
     picture_pe: np.ndarray,
+    sky: np.ndarray,
     boundary_pe: float,
 ) -> np.ndarray:
     parameters = np.full((len(charge), N_PARAMETERS), np.nan)
     mask = np.zeros(charge.shape[1] + 1, np.bool_)
     pixels = np.empty(charge.shape[1], np.int32)
     for event in range(len(charge)):
+        picture = picture_pe[sky[event]]
         count = clean(
-            charge[event], time[event], lattice.neighbours, picture_pe, boundary_pe, mask, pixels
+            charge[event], time[event], lattice.neighbours, picture, boundary_pe, mask, pixels
         )
         if count:
             out = parameters[event]

@@ -3,15 +3,21 @@
 A charge of exactly zero marks a pixel without a reading, as it does in the files.
 """
 
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
-from gammabridge.core.events import ROUNDED_TO_ZERO_PE, EventBatch, Pedestal
+from gammabridge.core.events import EventBatch, Pedestal, Sky
 from gammabridge.instrument.lattice import lattice_of
+from gammabridge.instrument.pedestals import has_reduced_volume
 
 MIN_WIDTH_PE = 0.2
+# The extractor's bias fades as a pixel's own pulse rises out of the noise. Fading it between these
+# many widths reproduces a simulated brighter sky; a step at 8 p.e. biases energies by 3%.
+FADE_WIDTHS = 0.6, 3.3
+MEAN_FADE = 0.94  # of pixels that hold only noise
 
 _BINS, _BINS_PER_PE, _LOWEST_PE = 512, 8, -16
 _OUTLIER_SIGMAS = 6.0
@@ -19,11 +25,9 @@ _SHOWER_SIGMAS, _SHOWER_RINGS, _COINCIDENCE_NS = 3.0, 4, 3.0
 # lstchain's monitoring integrates 12 fixed samples; images take 8 around each pixel's peak.
 # Lines from the first's width to the second's width and bias, fitted to simulated waveforms.
 _IMAGE_STD, _IMAGE_MEAN = (0.635, 0.235), (0.86, 0.19)
-_MAX_EMPTY_SHARE = 0.6
 
 
-@dataclass(frozen=True)
-class Noise:
+class Noise(NamedTuple):
     """The charge of pixels without shower light."""
 
     mean_pe: float
@@ -65,13 +69,27 @@ def event_noise(events: EventBatch) -> np.ndarray:
 
 def is_volume_reduced(events: EventBatch) -> bool:
     """Whether the pixels away from the showers were dropped, and the noise with them."""
-    is_empty = np.abs(events.images()[0]) <= ROUNDED_TO_ZERO_PE
-    return bool(np.median(is_empty.mean(axis=1)) > _MAX_EMPTY_SHARE)
+    return bool(has_reduced_volume(events.images()[0]).mean() > 0.5)
+
+
+@lru_cache(maxsize=4096)
+def typical_noise(sky: Sky) -> Noise:
+    """Of the pixels that are alive and see no star."""
+    pedestal = sky.pedestal()
+    is_alive = pedestal.std_pe > 0
+    mean, std = (float(np.median(v[is_alive])) for v in (pedestal.mean_pe, pedestal.std_pe))
+    return Noise(mean, std)
+
+
+def noise_of_each(events: EventBatch) -> np.ndarray:
+    """(event, 2): the `typical_noise` of each event's run."""
+    skies = events.known_skies().in_use()
+    return np.array([*map(typical_noise, skies.known)], np.float32).reshape(-1, 2)[skies.index]
 
 
 def noise_of_pedestals(events: EventBatch) -> Noise:
     charge, _ = events.images()
-    return _typical_noise(charge, charge != 0)
+    return _median_noise(charge, charge != 0)
 
 
 def noise_beside_showers(events: EventBatch) -> Noise:
@@ -88,7 +106,7 @@ def noise_beside_showers(events: EventBatch) -> Noise:
     near_shower = is_lit & ((around(is_lit) & in_time).sum(axis=-1) >= 2)
     for _ in range(_SHOWER_RINGS):
         near_shower |= around(near_shower).any(axis=-1)
-    return _typical_noise(charge, ~near_shower & (charge != 0))
+    return _median_noise(charge, ~near_shower & (charge != 0))
 
 
 def noise_of_monitoring(monitored: Pedestal) -> Noise:
@@ -96,7 +114,7 @@ def noise_of_monitoring(monitored: Pedestal) -> Noise:
     return Noise(*(slope * window_std + offset for slope, offset in (_IMAGE_MEAN, _IMAGE_STD)))
 
 
-def _typical_noise(charge: np.ndarray, is_usable: np.ndarray) -> Noise:
+def _median_noise(charge: np.ndarray, is_usable: np.ndarray) -> Noise:
     """The median over events, so that large showers and a wandering baseline do not count."""
     usable_pixels = is_usable.sum(axis=1)
     emptier = usable_pixels >= np.median(usable_pixels)

@@ -11,22 +11,31 @@ import numpy as np
 from numba import njit
 
 from gammabridge.core.events import Camera, EventBatch, Rows
+from gammabridge.core.tasks import AIRMASS, INTENSITY, N_CONTEXT, NOISE
 from gammabridge.image import hillas
+from gammabridge.image.cleaning import cleaned_images
 from gammabridge.image.locate import core_moments, soft_clean
 from gammabridge.image.noise import level_and_width
 from gammabridge.instrument.lattice import Lattice, lattice_of
-from gammabridge.instrument.resampling import surrounding_pixels
+from gammabridge.instrument.resampling import nearest_pixel, surrounding_pixels
 
 GRID_SIZE = 55
 ALONG, ACROSS = 24, 16
-IMAGE_SHAPES = {"grid": (2, GRID_SIZE, GRID_SIZE), "aligned": (4, ALONG, ACROSS)}
-AIRMASS, NOISE, INTENSITY, N_CONTEXT = 0, 1, 2, 16
+CLEANED, PEDESTAL = "+cleaned", "+pedestal"  # a view's name may end in either, or in both
+_SHAPES = {"grid": (2, GRID_SIZE, GRID_SIZE), "aligned": (4, ALONG, ACROSS)}
+IMAGE_SHAPES = {
+    name + cleaned + pedestal: (channels + bool(pedestal), rows, columns)
+    for name, (channels, rows, columns) in _SHAPES.items()
+    for cleaned in ("", CLEANED)
+    for pedestal in ("", PEDESTAL)
+}
 
 # Samples lie closer than pixels near the centroid, and spread out along the shower's fringes.
 _ALONG_DEG = 0.42 * np.sinh(np.linspace(-1.95, 1.95, ALONG))
 _ACROSS_DEG = 0.32 * np.sinh(np.linspace(-1.6, 1.6, ACROSS))
 _MAX_LAG_NS = 10.0
 _AIRMASS_GAIN = 5.0
+_ZOOM = 15  # its column in the context
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,8 @@ def log_airmass(alt_rad: np.ndarray) -> np.ndarray:
 
 def view_events(name: str, events: EventBatch, airmass_range: tuple[float, float]) -> View:
     """`airmass_range` is the training set's, in logarithms. A network is never led outside it."""
-    charge, time = events.images()
+    is_aligned, lattice = name.startswith("aligned"), lattice_of(events.camera)
+    charge, time = (cleaned_images(events) if CLEANED in name else events).images()
     view = View(
         np.zeros((len(events), *IMAGE_SHAPES[name]), np.float32),
         np.zeros((len(events), N_CONTEXT), np.float32),
@@ -58,16 +68,17 @@ def view_events(name: str, events: EventBatch, airmass_range: tuple[float, float
         np.tile(np.eye(2), (len(events), 1, 1)),
         np.zeros(len(events), bool),
     )
-    _fill(
-        charge,
-        time,
-        lattice_of(events.camera),
-        name == "aligned",
-        _grid_deg(events.camera),
-        *view.columns().values(),
-    )
-    if name == "aligned":
+    grid_deg = _grid_deg(events.camera)
+    _fill(charge, time, lattice, is_aligned, grid_deg, *view.columns().values())
+    if is_aligned:
         np.arcsinh(view.images[:, :2], out=view.images[:, :2])
+    if PEDESTAL in name:
+        skies = events.known_skies().in_use()
+        widths = np.array([np.append(sky.pedestal().std_pe, 0) for sky in skies.known], np.float32)
+        zoom = view.context[:, _ZOOM] / 3 + 1 if is_aligned else np.ones(len(events), np.float32)
+        rulers = (_ALONG_DEG, _ACROSS_DEG) if is_aligned else (grid_deg, grid_deg)
+        frame = view.origin_deg, view.axes * zoom[:, None, None], *rulers
+        _sample_noise(np.log1p(widths) - 0.7, skies.index, lattice, *frame, view.images)
     airmass = np.clip(log_airmass(events.pointing_alt_rad), *airmass_range)
     view.context[:, AIRMASS] = _AIRMASS_GAIN * (airmass - np.mean(airmass_range))
     return view
@@ -153,7 +164,7 @@ def _orient(
         context[10] = trust * forward * math.asinh(core[hillas.TIME_GRADIENT] / 3)
     context[11] = 3 * math.sqrt(core[hillas.LEAKAGE])
     context[12], context[13] = 2 * abs(along) - 1.5, 2 * abs(across) - 1.5
-    context[14], context[15] = 2 * math.hypot(x, y) - 2.5, 3 * (zoom - 1)
+    context[14], context[_ZOOM] = 2 * math.hypot(x, y) - 2.5, 3 * (zoom - 1)
     return zoom
 
 
@@ -216,3 +227,24 @@ def _sample_grid(
                     light += share * charge[pixel]
                     lag += share * (time[pixel] - zero_ns)
             image[0, row, column], image[1, row, column] = light, lag
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _sample_noise(
+    maps: np.ndarray,
+    sky: np.ndarray,
+    lattice: Lattice,
+    origin: np.ndarray,
+    axes: np.ndarray,
+    rows_deg: np.ndarray,
+    columns_deg: np.ndarray,
+    images: np.ndarray,
+) -> None:
+    """The last channel: the run's noise in the nearest pixel."""
+    for event in range(len(images)):
+        noise, image, turn = maps[sky[event]], images[event, -1], axes[event]
+        for row, along in enumerate(rows_deg):
+            for column, across in enumerate(columns_deg):
+                x = origin[event, 0] + along * turn[0, 0] + across * turn[1, 0]
+                y = origin[event, 1] + along * turn[0, 1] + across * turn[1, 1]
+                image[row, column] = noise[nearest_pixel(lattice.to_cell, lattice.pixel_at, x, y)]

@@ -6,10 +6,11 @@ import h5py
 import numpy as np
 
 from gammabridge.core.errors import GammabridgeError
-from gammabridge.core.events import SHOWER, EventBatch, Pedestal, Truth
+from gammabridge.core.events import SHOWER, EventBatch, Truth
 from gammabridge.io import layout
 from gammabridge.io.cameras import Telescope, read_telescopes
 from gammabridge.io.joins import interpolate_pointing
+from gammabridge.io.monitoring import Monitoring
 from gammabridge.io.parameters import parameter_reader
 from gammabridge.io.stream import TelescopeStream
 from gammabridge.io.tables import Table
@@ -21,15 +22,13 @@ _TRUTH_UNITS = {
     "mc_core_x": "m",
     "mc_core_y": "m",
 }
-_HIGH_GAIN = 0
-_MAX_MONITORING_ROWS = 64
 
 
 def read_streams(file: h5py.File) -> list[TelescopeStream]:
     parameters = Table(file, layout.LST_PARAMETERS)
     telescope = telescope_of(file, parameters)
     header = read_header(parameters, telescope)
-    monitored = _monitored_pedestal(file)
+    monitored = Monitoring(file, header).of_run
     if layout.LST_IMAGES in file and (len(file[layout.LST_IMAGES]) or not len(parameters)):
         table, reader = Table(file, layout.LST_IMAGES), None
     else:
@@ -90,27 +89,3 @@ def _fill_pointing_gaps(
         alt[gaps], az[gaps] = interpolate_pointing(
             time_s[gaps], time_s[known], alt[known], az[known]
         )
-
-
-def _monitored_pedestal(file: h5py.File) -> Pedestal | None:
-    """In photoelectrons, NaN for unusable pixels.
-
-    The first row comes from the night's calibration run, on another part of the sky. It is used
-    only when no row from this run's interleaved events follows.
-    """
-    paths = [f"{layout.LST_MONITORING}/{name}" for name in ("pedestal", "calibration")]
-    if not all(path in file and len(file[path]) for path in paths):
-        return None
-    pedestals = Table(file, paths[0]).rows(0, _MAX_MONITORING_ROWS)
-    calibration = Table(file, paths[1]).rows(0, 1)[0]
-    pedestals = pedestals[np.nanmax(pedestals["charge_std"][:, _HIGH_GAIN], axis=1, initial=0) > 0]
-    to_pe = calibration["dc_to_pe"][_HIGH_GAIN]
-    is_usable = (calibration["unusable_pixels"][_HIGH_GAIN] == 0) & (to_pe > 0)
-    if not len(pedestals) or not is_usable.any():
-        return None
-    pedestals = pedestals[1:] if len(pedestals) > 1 else pedestals
-    mean, std = (
-        np.where(is_usable, np.median(pedestals[name][:, _HIGH_GAIN], axis=0) * to_pe, np.nan)
-        for name in ("charge_mean", "charge_std")
-    )
-    return Pedestal(mean, std)

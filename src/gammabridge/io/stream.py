@@ -1,6 +1,6 @@
 """One telescope's events in a file: their headers in memory, their images on demand."""
 
-import threading
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -10,10 +10,10 @@ import numpy as np
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import ROUNDED_TO_ZERO_PE, SKY_PEDESTAL_TYPES, EventBatch, Pedestal
 from gammabridge.io.joins import NO_ROW, EventIndex
+from gammabridge.io.skies import MIN_PEDESTAL_EVENTS, RunSkies, spread
 from gammabridge.io.tables import Table
 
 BATCH_EVENTS = 476  # whole chunks, in lstchain's files and in ours
-MIN_PEDESTAL_EVENTS, _MAX_PEDESTAL_EVENTS = 20, 200
 
 
 class TelescopeStream:
@@ -25,14 +25,14 @@ class TelescopeStream:
         header: EventBatch,
         table: Table,
         parameters_of: Callable[[np.ndarray], np.ndarray] | None = None,
-        monitored: Pedestal | None = None,
+        monitored: Callable[[int], Pedestal | None] = lambda run: None,
     ) -> None:
         self.tel_id, self.header, self.camera = tel_id, header, header.camera
-        self.monitored = monitored  # in a fixed window, which is not how images are extracted
+        self.monitored = monitored  # for a run's id
         self.has_images = parameters_of is None
         self._table, self._parameters_of = table, parameters_of
         self._index = EventIndex(header.obs_id, header.event_id, table.file_name)
-        self._lock = threading.Lock()
+        self._skies = RunSkies(header, self._at, monitored)
         for column in ("image", "peak_time") if self.has_images else ():
             shape = table.dtype[table.first_of(column)].shape
             if shape != (self.camera.n_pixels,):
@@ -53,13 +53,18 @@ class TelescopeStream:
 
     def read(self, start: int, count: int = BATCH_EVENTS) -> tuple[np.ndarray, EventBatch]:
         """Stored rows from `start` on: their rows in `header`, and the events. Thread-safe."""
-        with self._lock:
-            pedestal = self.pedestal
         rows, events = self._read(start, count)
-        return rows, replace(events, pedestal=pedestal)
+        if not self.has_images:
+            return rows, events
+        return rows, replace(events, skies=self._skies.of_events(events.obs_id))
 
-    def batches(self) -> Iterator[EventBatch]:
-        return (self.read(start)[1] for start in self.starts())
+    def batches(self, share: float = 1.0) -> Iterator[EventBatch]:
+        """All events, or about `share` of them in stretches spread over the file."""
+        wanted = math.ceil(share * len(self))
+        if share == 1 or not wanted:
+            return (self.read(start)[1] for start in self.starts())
+        parts = math.ceil(wanted / BATCH_EVENTS)
+        return (self.read(part * len(self) // parts, wanted // parts)[1] for part in range(parts))
 
     def sample(self, n_events: int, parts: int = 8) -> EventBatch:
         """About `n_events`, spread over the file."""
@@ -73,19 +78,31 @@ class TelescopeStream:
         rows = np.flatnonzero(np.isin(self.header.event_type, SKY_PEDESTAL_TYPES))
         if not self.has_images or len(rows) < MIN_PEDESTAL_EVENTS:
             return None
-        rows = rows[:: -(-len(rows) // _MAX_PEDESTAL_EVENTS)]
-        events = EventBatch.concatenate([self._read(row, 1)[1] for row in rows.tolist()])
-        events = events[np.isin(events.event_type, SKY_PEDESTAL_TYPES)]
+        events = self._at(spread(rows))
         return events if len(events) >= MIN_PEDESTAL_EVENTS else None
 
+    def _at(self, rows: np.ndarray) -> EventBatch:
+        """The events at these rows of `header`, less those that the file has no image of."""
+        if len(self) == len(self.header):
+            found, events = self._read_stored(rows)
+            if np.array_equal(found, rows):
+                return events
+        stored = self._stored_rows[rows]
+        return self._read_stored(stored[stored != NO_ROW])[1]
+
     @cached_property
-    def pedestal(self) -> Pedestal | None:
-        if self.monitored is not None or self.pedestal_events is None:
-            return self.monitored
-        charge, _ = self.pedestal_events.images()
-        # Quantiles, because a shower now and then falls into a pedestal event.
-        low, middle, high = np.quantile(charge, [0.16, 0.5, 0.84], axis=0)
-        return Pedestal(middle, (high - low) / 2)
+    def _stored_rows(self) -> np.ndarray:
+        """Only for tables in different orders, since it takes a pass over the images."""
+        ids = self._table.columns("obs_id", "event_id")
+        index = EventIndex(ids["obs_id"], ids["event_id"], self._table.file_name)
+        return index.find(self.header.columns())
+
+    def _read_stored(self, places: np.ndarray) -> tuple[np.ndarray, EventBatch]:
+        if not len(places):
+            return self._read(0, 0)
+        stretches = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+        rows, events = zip(*(self._read(int(s[0]), len(s)) for s in stretches), strict=True)
+        return np.concatenate(rows), EventBatch.concatenate(events)
 
     def _read(self, start: int, count: int) -> tuple[np.ndarray, EventBatch]:
         stored = self._table.rows(start, start + count)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from gammabridge.core import tasks
 from gammabridge.core.config import within
+from gammabridge.nets.conditioning import ALL_CONDITIONS, Condition
 from gammabridge.nets.network import Network, NetworkConfig
 
 
@@ -14,6 +15,7 @@ class Compact(NetworkConfig):
     view = "aligned"
     learning_rate = 4e-3
     inference_batch = 128
+    fine_tuning_steps = 1500
 
     channels: Annotated[int, within(4, 256)] = 32
     features: Annotated[int, within(16, 2048)] = 192
@@ -21,6 +23,10 @@ class Compact(NetworkConfig):
     def build(self, image_shape: tuple[int, int, int], n_context: int) -> Network:
         backbone = _Backbone(image_shape, n_context, self.channels, self.features)
         return Network(backbone, _Heads(self.features), self.features, backbone.last.weight)
+
+
+class CompactCbn(Compact):
+    condition_on: tuple[Condition, ...] = ALL_CONDITIONS
 
 
 def _convolution(inputs: int, outputs: int, kernel: int, stride: int) -> list[nn.Module]:

@@ -5,6 +5,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from gammabridge.core.config import Config
+from gammabridge.nets.conditioning import Condition
 
 
 class Network(nn.Module):
@@ -35,6 +36,17 @@ class NetworkConfig(Config):
     view: ClassVar[str]  # a key of `image.views.IMAGE_SHAPES`
     learning_rate: ClassVar[float]
     inference_batch: ClassVar[int]  # as many events as keep the activations in a core's cache
+
+    fine_tuning_steps: ClassVar[int] = 300  # what `train --from` can afford in three minutes
+
+    condition_on: tuple[Condition, ...] = ()  # for conditional batch normalisation
+    cleaned: bool = False  # see only the pixels that survive the standard cleaning
+
+    @property
+    def full_view(self) -> str:
+        return (
+            self.view + "+cleaned" * self.cleaned + "+pedestal" * ("pedestal" in self.condition_on)
+        )
 
     def build(self, image_shape: tuple[int, int, int], n_context: int) -> Network:
         raise NotImplementedError

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from gammabridge.nets.conditioning import ALL_CONDITIONS, Condition
 from gammabridge.nets.network import Network, NetworkConfig
 
 _WIDTHS, _LAYERS_PER_STAGE, _SQUEEZE_RATIO, _HEAD_UNITS = (16, 32, 64), 3, 16, 256
@@ -12,6 +13,7 @@ class PhysNet(NetworkConfig):
     view = "grid"
     learning_rate = 1e-3
     inference_batch = 16
+    fine_tuning_steps = 100
 
     # With raw charges one bright event sets a batch's normalisation, and a short run's stored
     # statistics then fit no batch. The paper's long training gets by without this.
@@ -23,6 +25,12 @@ class PhysNet(NetworkConfig):
         cells = (-(-size // 4)) ** 2
         heads = _Heads(_WIDTHS[-1], cells)
         return Network(backbone, heads, _WIDTHS[-1] * cells, backbone.last_convolution.weight)
+
+
+class PhysNetCbn(PhysNet):
+    """γ-PhysNet-CBN."""
+
+    condition_on: tuple[Condition, ...] = ALL_CONDITIONS
 
 
 class _Residual(nn.Module):

@@ -15,7 +15,7 @@ from gammabridge.core.events import EventBatch
 from gammabridge.core.methods import MODELS
 from gammabridge.core.parallel import ordered_map, usable_cores
 from gammabridge.core.progress import note, progress_bar
-from gammabridge.datasets.split import held_out_showers, require_both_classes
+from gammabridge.datasets.split import held_out_showers, point_differently, require_both_classes
 from gammabridge.image.added_noise import AddedNoise
 from gammabridge.image.cleaning import BOUNDARY_PE, PEDESTAL_SIGMAS, PICTURE_PE
 from gammabridge.image.hillas import image_parameters
@@ -30,7 +30,6 @@ from gammabridge.training.config import Recipe
 MAX_EVENTS = 5_000_000  # beyond this the trees outgrow the limit on model files
 
 _NOISE_EVENTS = 200
-_SAME_POINTING = 0.02  # in radians of altitude, and in the sine of the azimuth
 
 
 class Forest(Config):
@@ -86,7 +85,7 @@ def train_forest(
         # The classifier learns from regressions on showers that those never saw.
         is_unseen = held_out_showers(truth, 0.5) | ~is_gamma
         table = with_regressions(regressions(~is_unseen), features[is_unseen])
-        if _point_differently(features[is_gamma, POINTING], features[~is_gamma, POINTING]):
+        if point_differently(features[:, POINTING], is_gamma):
             note("Gammas and protons point differently, so gammaness does not use the pointing.")
             table[:, POINTING] = 0
         forests = regressions(is_gamma) | {"gammaness": grow(table, is_gamma[is_unseen], True)}
@@ -146,13 +145,6 @@ def _parametrise(
     if not n_events:
         raise GammabridgeError("The files hold no shower events to train on. Give other files.")
     return EventBatch.concatenate(parts), [EventBatch.concatenate(firsts)] if firsts else []
-
-
-def _point_differently(gammas: np.ndarray, protons: np.ndarray) -> bool:
-    """Whether either class has a pointing that the other lacks, which would give labels away."""
-    a, b = (np.unique(p.round(3), axis=0)[:2000] for p in (gammas, protons))
-    apart = np.abs(a[:, None] - b).max(axis=2)
-    return bool(max(apart.min(axis=0).max(), apart.min(axis=1).max()) > _SAME_POINTING)
 
 
 def _grow(

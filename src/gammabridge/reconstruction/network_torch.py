@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gammabridge.image.views import IMAGE_SHAPES, N_CONTEXT
+from gammabridge.core.tasks import N_CONTEXT
+from gammabridge.image.views import IMAGE_SHAPES
 from gammabridge.nets.network import Network
 from gammabridge.reconstruction.model_file import ModelFile
 from gammabridge.reconstruction.network import GRAPH, WEIGHTS, Runner
@@ -47,9 +48,13 @@ def network_arrays(network: Network, view: str) -> dict[str, np.ndarray]:
     return {GRAPH: np.frombuffer(graph.getvalue(), np.uint8), **weights}
 
 
+def weights_of(file: ModelFile) -> dict[str, Tensor]:
+    return {key: torch.tensor(values) for key, values in file.section(WEIGHTS).items()}
+
+
 def torch_runner(file: ModelFile) -> Runner:
     network = build_network(file.header["recipe"]["model"])
-    network.load_state_dict({key: torch.tensor(v) for key, v in file.section(WEIGHTS).items()})
+    network.load_state_dict(weights_of(file))
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model, lock = _WithFeatures(network).to(device).eval(), threading.Lock()
 

@@ -1,48 +1,112 @@
 """From staged events to a network's model file."""
 
-from dataclasses import asdict
+import math
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gammabridge.core.config import method_config
+from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.methods import MODELS
+from gammabridge.core.progress import note
 from gammabridge.datasets.batches import TrainingData
-from gammabridge.datasets.split import require_both_classes
-from gammabridge.reconstruction.model_file import write_model
-from gammabridge.reconstruction.network_torch import network_arrays
+from gammabridge.datasets.split import point_differently, require_both_classes
+from gammabridge.datasets.tuning import darkest_sky, tuning_to
+from gammabridge.image.noise import typical_noise
+from gammabridge.image.tuning import Tuning
+from gammabridge.image.views import log_airmass
+from gammabridge.instrument.lattice import same_telescope
+from gammabridge.reconstruction.model_file import ModelFile, write_model
+from gammabridge.reconstruction.network_torch import network_arrays, weights_of
 from gammabridge.reconstruction.validity import SAMPLE_EVENTS, Validity
 from gammabridge.training.config import Recipe
 from gammabridge.training.loop import fit
 
 
 def train_network(
-    recipe: Recipe, data: TrainingData, checkpoint: Path, out: Path, provenance: dict[str, Any]
+    recipe: Recipe,
+    data: TrainingData,
+    checkpoint: Path,
+    out: Path,
+    provenance: dict[str, Any],
+    start: ModelFile | None = None,
 ) -> None:
-    require_both_classes(data.source.header.labels())
-    config = method_config(MODELS, recipe.model)
-    trained = fit(recipe, data, checkpoint, f"Training {out.stem}")
+    """`data` brings any plain or matched noise; the tuning that the recipe asks for is added."""
+    config, source = method_config(MODELS, recipe.model), data.source.header
+    _require_fit_source(recipe, data, start)
+    target_events = len(data.target or ())
+    data, fitted = _with_tuning(recipe, data)
+    trained = fit(recipe, data, checkpoint, f"Training {out.stem}", start and weights_of(start))
     seen = data.source.sample(SAMPLE_EVENTS)
-    samples = [data.added_noise.apply(seen) if data.added_noise else seen]
+    samples = [data.changes.apply(seen) if data.changes else seen]
     if data.target is not None:
         samples.append(data.target.sample(SAMPLE_EVENTS))
+    tuning = data.changes if isinstance(data.changes, Tuning) else None
+    further = math.log(tuning.optics.airmass_ratio) if tuning else 0.0
+    if further:  # the labels are those of showers seen through that much more air
+        sine = np.exp(-log_airmass(source.pointing_alt_rad) - further)
+        source = replace(source, pointing_alt_rad=np.arcsin(np.minimum(sine, 1)))
     header = {
         "kind": "network",
         "recipe": recipe.model_dump(),
         "inputs": {
-            "view": config.view,
-            "log_airmass": trained.airmass_range,
+            "view": config.full_view,
+            "log_airmass": [end + further for end in trained.airmass_range],
             "batch": config.inference_batch,
         },
-        "validity": asdict(Validity.of_training(data.source.header, samples)),
+        "validity": asdict(Validity.of_training(source, samples)),
         "training": {
             "source_events": len(data.source),
-            "target_events": len(data.target or ()),
-            "added_noise": data.added_noise and asdict(data.added_noise),
+            "target_events": target_events,
+            "added_noise": data.changes.describe() if data.changes and not tuning else None,
+            "tuning": tuning and fitted | tuning.describe(),
             "steps": trained.steps,
+            "chosen_step": trained.chosen_step,
             "parameters": sum(weights.numel() for weights in trained.network.parameters()),
         },
         "history": trained.history,
         "provenance": provenance,
     }
-    arrays = network_arrays(trained.network, config.view)
-    write_model(out, header, data.source.header.camera, arrays)
+    write_model(out, header, source.camera, network_arrays(trained.network, config.full_view))
+
+
+def _require_fit_source(recipe: Recipe, data: TrainingData, start: ModelFile | None) -> None:
+    source = data.source.header
+    require_both_classes(source.labels())
+    if start is not None and not same_telescope(source.camera, start.camera):
+        raise GammabridgeError(
+            f"{start.path} is for {start.camera}, and the source is from {source.camera}. "
+            "Give simulations of the model's telescope."
+        )
+    is_gamma, altitude = source.labels().is_gamma, source.pointing_alt_rad[:, None]
+    if "pointing" in recipe.model["condition_on"] and point_differently(altitude, is_gamma):
+        raise GammabridgeError(
+            "The source's gammas and protons are at different zenith angles, so conditioning on "
+            "the pointing would give the class away. Simulate both at each zenith angle, or set "
+            "the model's condition_on to [noise, pedestal]."
+        )
+
+
+def _with_tuning(recipe: Recipe, data: TrainingData) -> tuple[TrainingData, dict[str, Any]]:
+    """The data as training sees it, and what the fit of the optics says of itself."""
+    stand_in, changes, fitted = None, data.changes, {}
+    if data.target is not None and (recipe.tune or recipe.select != "last"):
+        stand_in, found = tuning_to(data.source, data.target, recipe.light_scale)
+        fitted = asdict(found)
+    if recipe.tune and stand_in is not None:
+        changes, told = stand_in, stand_in.describe()
+        note(
+            f"Tuned to the target: light × {found.light_scale:.2f} ± {found.light_scale_error:.2f},"
+            f" {found.spill:.0%} of it spilled, airmass × {told['airmass_ratio']:.2f}, noise "
+            f"{told['noise_std_pe'][1]:.2f} p.e., {told['dead_pixels']} dead and "
+            f"{told['noisy_pixels']} noisy pixels."
+        )
+    if (recipe.brightest_sky or 1) > 1:
+        darkest = darkest_sky(data.source)
+        tonight = changes if isinstance(changes, Tuning) else Tuning((darkest,))
+        changes = tonight.for_every_night(typical_noise(darkest), recipe.brightest_sky or 1)
+    return TrainingData(
+        data.source, data.target if recipe.adapt else None, changes, stand_in
+    ), fitted

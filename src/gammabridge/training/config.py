@@ -16,16 +16,22 @@ class Recipe(Config):
     model_config = ConfigDict(validate_default=True)
 
     model: Any = "compact"
-    adapt: Any = "auto"  # with a target, `cdann` on a source of matched noise
+    adapt: Any = "auto"  # with a target, `tune` and no domain loss
     balance: Any = "uncertainty"
     match_noise: NoiseRoute | None = None  # how to measure the target's noise, for the source
     poisson_pe: Annotated[float, within(0, 1000)] = 0.0  # plain extra noise on the source
     noisy_share: Annotated[float, within(0, 1)] = 1.0  # of the events that get either noise
+    tune: bool = False  # fit the source's optics and sky to the target's
+    light_scale: Annotated[float, within(0.3, 2)] | None = None  # known, so not to be fitted
+    brightest_sky: Annotated[float, within(1, 30)] | None = None  # in the source's darkest skies
+    select: Literal["last", "estimate"] = "last"
     epochs: Annotated[float, within(0.001, 10_000)] = 10
+    steps: Annotated[int, within(1, 10**9)] | None = None  # in place of epochs
     batch_size: Annotated[int, within(2, 8192)] = 256  # for each domain
     optimizer: Literal["adamw", "adam"] = "adamw"
     learning_rate: Annotated[float, within(1e-9, 1e9)] | None = None  # None: the model's own
     schedule: Literal["cosine", "constant"] = "cosine"
+    settle: Annotated[float, within(0, 1)] = 0.3  # the last share of steps, with fixed statistics
     weight_decay: Annotated[float, within(0, 1)] = 0.05
     validation_fraction: Annotated[float, within(0, 0.5)] = 0.1
     precision: Literal["auto", "fp32", "bf16"] = "auto"
@@ -52,6 +58,10 @@ class Recipe(Config):
     @classmethod
     def _accept_yes_and_no(cls, choice: Any) -> Any:
         return {True: "auto", False: None}[choice] if isinstance(choice, bool) else choice
+
+    @property
+    def uses_target(self) -> bool:
+        return bool(self.adapt or self.match_noise or self.tune or self.select != "last")
 
     def changed(self, **options: Any) -> "Recipe":
         return Recipe.parse(self.model_dump() | options)

@@ -19,7 +19,7 @@ from gammabridge.core.parallel import ordered_map
 from gammabridge.core.progress import note, progress_bar
 from gammabridge.datasets.batches import Batch, Batches, TrainingData
 from gammabridge.nets.network import Network
-from gammabridge.training.callbacks import Checkpoints, Curves
+from gammabridge.training.callbacks import ESTIMATE, Checkpoints, Curves
 from gammabridge.training.config import Recipe
 from gammabridge.training.module import DivergedError, Learner, Tensors
 from gammabridge.training.processor import has_fast_bf16, keep_freed_memory
@@ -31,22 +31,38 @@ class Trained:
     history: dict[str, Any]
     airmass_range: tuple[float, float]
     steps: int
+    chosen_step: int
 
 
-def fit(recipe: Recipe, data: TrainingData, checkpoint: Path, label: str = "Training") -> Trained:
-    """Train from `checkpoint` if it exists. The caller names it after the recipe and the data."""
+def fit(
+    recipe: Recipe,
+    data: TrainingData,
+    checkpoint: Path,
+    label: str = "Training",
+    start: dict[str, torch.Tensor] | None = None,
+) -> Trained:
+    """Train from `checkpoint` if it exists, else from the weights `start` or from scratch.
+
+    The caller names the checkpoint after the recipe and the data.
+    """
     keep_freed_memory()
-    view = method_config(MODELS, recipe.model).view
+    view = method_config(MODELS, recipe.model).full_view
     batches = Batches(data, view, recipe.batch_size, recipe.validation_fraction, recipe.seed)
-    steps = max(round(recipe.epochs * batches.steps_per_epoch), 1)
+    steps = recipe.steps or max(round(recipe.epochs * batches.steps_per_epoch), 1)
     on_gpu = torch.cuda.is_available()
     in_bf16 = recipe.precision == "bf16" or (recipe.precision == "auto" and has_fast_bf16(on_gpu))
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(recipe.seed)
         learner = Learner(recipe, steps, batches.gamma_fraction, in_bf16)
+    if start is not None:
+        learner.start_from(start)
+    held_out = {"validation": batches.validation(data.changes)}
+    if data.stand_in is not None:
+        held_out[ESTIMATE] = batches.validation(data.stand_in)
+    on_device = {name: [*map(_tensors, parts)] for name, parts in held_out.items() if parts}
 
     with progress_bar(label, steps) as advance, _quiet_lightning():
-        curves = Curves(learner, [_tensors(batch) for batch in batches.validation()], advance)
+        curves = Curves(learner, on_device, advance)
         checkpoints = Checkpoints(checkpoint, learner, curves)
         checkpoints.restore()
         if learner.step:
@@ -82,7 +98,11 @@ def fit(recipe: Recipe, data: TrainingData, checkpoint: Path, label: str = "Trai
             ) from None
     if learner.step < steps:  # Lightning returns quietly when it is told to stop
         raise KeyboardInterrupt
-    return Trained(learner.network.cpu().eval(), curves.history, batches.airmass_range, steps)
+    if curves.best is not None:
+        learner.network.load_state_dict(curves.best["weights"])
+    chosen = steps if curves.best is None else curves.best["step"]
+    network = learner.network.cpu().eval()
+    return Trained(network, curves.history, batches.airmass_range, steps, chosen)
 
 
 def _tensors(batch: Batch) -> Tensors:

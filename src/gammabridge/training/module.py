@@ -11,8 +11,9 @@ from gammabridge.adaptation.interface import Source, Target, source_weights, spe
 from gammabridge.balancing.interface import Training
 from gammabridge.core.config import method_config
 from gammabridge.core.methods import ADAPTATIONS, BALANCERS, MODELS
-from gammabridge.core.tasks import CLASS, DOMAIN, TASKS
-from gammabridge.image.views import IMAGE_SHAPES, INTENSITY, N_CONTEXT
+from gammabridge.core.tasks import CLASS, DOMAIN, INTENSITY, N_CONTEXT, TASKS
+from gammabridge.image.views import IMAGE_SHAPES
+from gammabridge.nets.conditioning import Conditioning, normalisations
 from gammabridge.nets.losses import task_losses
 from gammabridge.nets.network import Network
 from gammabridge.training.config import Recipe
@@ -20,6 +21,7 @@ from gammabridge.training.config import Recipe
 Tensors = tuple[Tensor, Tensor, Tensor]  # a `datasets.batches.Batch` on the device
 
 _MAX_TASK_WEIGHT = 100.0
+_MIN_FREE_STEPS = 50  # until then the running statistics remember their arbitrary start
 _WARM_UP = 0.05  # of the run
 _DIVERGED = 1e4  # times a loss's first value, or one if that is more
 
@@ -30,7 +32,10 @@ class DivergedError(Exception):
 
 def build_network(model: dict[str, Any]) -> Network:
     config = method_config(MODELS, model)
-    network: Network = config.build(IMAGE_SHAPES[config.view], N_CONTEXT)
+    shape = IMAGE_SHAPES[config.view]
+    network: Network = config.build(shape, N_CONTEXT)
+    if config.condition_on:
+        network.conditioning = Conditioning(network.backbone, config.condition_on, shape)
     return network
 
 
@@ -44,6 +49,7 @@ class Learner(LightningModule):
         self._gamma_fraction, self._in_bf16 = gamma_fraction, in_bf16
         self.network = build_network(recipe.model)
         self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._normalisations = normalisations(self.network)
         max_weights = dict.fromkeys(TASKS, _MAX_TASK_WEIGHT)
         self._adapt = method_config(ADAPTATIONS, recipe.adapt) if recipe.adapt else None
         if self._adapt is not None:
@@ -55,6 +61,13 @@ class Learner(LightningModule):
         self.register_buffer("first_losses", torch.zeros(len(self.tasks)))
         self._peak_rate = recipe.learning_rate or method_config(MODELS, recipe.model).learning_rate
         self.optimizer_state: dict[str, Any] | None = None  # of the run that this one resumes
+
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        """Only a conditioning may be new to the network: it starts without any effect."""
+        own = self.network.state_dict()
+        is_new = not any(key.startswith("conditioning.") for key in weights)
+        fresh = {key: v for key, v in own.items() if is_new and key.startswith("conditioning.")}
+        self.network.load_state_dict(weights | fresh)
 
     def losses(self, batch: Tensors) -> dict[str, Tensor]:
         images, context, labels = batch
@@ -79,6 +92,7 @@ class Learner(LightningModule):
         return losses
 
     def training_step(self, batch: Tensors) -> dict[str, Tensor]:
+        self._settle_statistics()
         losses = self.losses(batch)
         values = torch.stack(list(losses.values())).detach()
         self._require_sane(values)
@@ -103,6 +117,15 @@ class Learner(LightningModule):
         if self.optimizer_state is not None:
             optimizer.load_state_dict(self.optimizer_state)
         return optimizer
+
+    def _settle_statistics(self) -> None:
+        """The statistics of the last few batches would shift all energies by some per cent.
+
+        So batch normalisation's are fixed towards the end, and the weights adjust to them.
+        """
+        if self.step >= (1 - self.recipe.settle) * self.steps and self.step >= _MIN_FREE_STEPS:
+            for layer in self._normalisations:
+                layer.eval()
 
     def _schedule(self) -> float:
         if self.recipe.schedule == "constant":

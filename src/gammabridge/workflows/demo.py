@@ -16,7 +16,7 @@ from gammabridge.reports.learning import learning_figure
 from gammabridge.reports.merit import merit_figure, method_text, summary_table
 from gammabridge.reports.page import SIMULATOR_CAVEAT, Section, png, write_page
 from gammabridge.workflows.studies.config import Study
-from gammabridge.workflows.studies.jobs import Cell, plan
+from gammabridge.workflows.studies.plan import Cell, plan
 from gammabridge.workflows.studies.runner import Outcome, running
 
 _SCALES = {"debug": 0.01, "full": 1.0}

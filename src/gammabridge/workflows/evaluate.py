@@ -85,8 +85,10 @@ def _score(
                 "Give DL2 of simulated gammas too."
             )
         runs = gamma_runs(contents)
-        results += [Result(scenario, seed, f) for f in figures_of_merit(events, runs, efficiency)]
-        errors += [Result(scenario, seed, f) for f in bootstrap_errors(events, runs, efficiency)]
+        figures = figures_of_merit(events, runs, efficiency)
+        results += [Result(scenario, seed, figure) for figure in figures]
+        spread = bootstrap_errors(figures, events, runs, efficiency)
+        errors += [Result(scenario, seed, figure) for figure in spread]
     return results, errors
 
 

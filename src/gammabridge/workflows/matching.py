@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gammabridge.core.errors import GammabridgeError, warn
+from gammabridge.core.events import EventBatch
 from gammabridge.core.progress import note
 from gammabridge.image.added_noise import AddedNoise
 from gammabridge.image.noise import (
@@ -35,13 +36,21 @@ _NEEDS = {
 def measure_noise(stream: TelescopeStream, route: str) -> Noise | None:
     """None if the file lacks what `route` needs."""
     if route == "monitoring":
-        return noise_of_monitoring(stream.monitored) if stream.monitored else None
+        runs = np.unique(stream.header.obs_id)[:_MAX_FILES].tolist()
+        found = [noise_of_monitoring(p) for p in map(stream.monitored, runs) if p]
+        return Noise(*np.mean(found, axis=0).tolist()) if found else None
     if route == "pedestal":
         return noise_of_pedestals(stream.pedestal_events) if stream.pedestal_events else None
     sample = stream.sample(SAMPLE_EVENTS)
     sample = sample[sample.is_shower]
     is_usable = stream.has_images and len(sample) and not is_volume_reduced(sample)
     return noise_beside_showers(sample) if is_usable else None
+
+
+def noise_of_images(events: EventBatch) -> Noise:
+    if is_volume_reduced(events):
+        raise GammabridgeError("Volume-reduced images show no noise to match. Give whole images.")
+    return noise_beside_showers(events)
 
 
 def noise_of_files(files: FileSet, route: str) -> Noise:

@@ -59,12 +59,14 @@ class FileSet:
     def streams_of(self, dl1: Dl1File) -> list[TelescopeStream]:
         return [stream for stream in dl1.streams if same_telescope(stream.camera, self.camera)]
 
-    def batches(self) -> Iterator[EventBatch]:
-        with progress_bar("Reading", self.n_events) as advance:
+    def batches(self, most: int | None = None) -> Iterator[EventBatch]:
+        """With `most`, about that many events, spread over all files."""
+        share = min(most / max(self.n_events, 1), 1) if most else 1
+        with progress_bar("Reading", round(share * self.n_events)) as advance:
             for path in self.paths:
                 with open_dl1(path) as dl1:
                     for stream in self.streams_of(dl1):
-                        for events in stream.batches():
+                        for events in stream.batches(share):
                             showers = events if events.is_shower.all() else events[events.is_shower]
                             advance(len(showers))
                             if len(showers):

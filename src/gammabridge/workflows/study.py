@@ -6,7 +6,7 @@ from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.files import PathLike, Paths, claim_output, list_files
 from gammabridge.workflows.studies.config import load_study
 from gammabridge.workflows.studies.data import require_other_showers
-from gammabridge.workflows.studies.jobs import plan
+from gammabridge.workflows.studies.plan import plan
 from gammabridge.workflows.studies.report import output_names, write_report
 from gammabridge.workflows.studies.runner import running
 

@@ -9,13 +9,13 @@ from pydantic import AfterValidator, Field, model_validator
 from gammabridge.core.config import Config, paths_beside, read_yaml, within
 from gammabridge.core.errors import GammabridgeError, suggest
 from gammabridge.core.files import PathLike, existing_file
-from gammabridge.simulation.config import Conditions, Seed
+from gammabridge.simulation.config import MAX_ZENITH_DEG, Conditions, Seed
 from gammabridge.training.config import Recipe
 
 ROLES = ("source", "target", "test")
 
 _SHIPPED = Path(__file__).parent
-_MERGED = ("recipe", "simulation")  # a preset or an extension changes these key by key
+_MERGED = ("pretrain", "recipe", "simulation")  # a preset or an extension changes these key by key
 _MAX_TRAININGS = 10_000
 
 
@@ -33,10 +33,12 @@ class Shift(Conditions):
     """How the target differs: by the simulator's options, and by noise added to any images."""
 
     poisson_pe: Annotated[float, within(0, 1000)] = 0.0
+    zenith_deg: Annotated[float, within(0, MAX_ZENITH_DEG)] = 20.0
+    gamma_fraction: Annotated[float, within(0, 1)] | None = None  # of the target only
 
     @property
     def simulated(self) -> dict[str, Any]:
-        return self.model_dump(exclude_unset=True, exclude={"poisson_pe"})
+        return self.model_dump(exclude_unset=True, exclude={"poisson_pe", "gamma_fraction"})
 
 
 class Scenario(Recipe):
@@ -44,6 +46,9 @@ class Scenario(Recipe):
 
     shift_source: bool = False
     shift_test: bool = True
+    only: list[str] | None = None  # the conditions that it takes part in
+    adapted_to: str | None = None  # one condition's target for all, so one model for all
+    knows_gamma_fraction: bool = False  # the condition's, in place of the method's prior
 
 
 class Study(Config):
@@ -55,10 +60,12 @@ class Study(Config):
     scale: Annotated[float, within(1e-4, 1000)] = 1.0  # multiplies simulated events
     data_seed: Annotated[int, within(0, 10_000)] = 0
     conditions: Annotated[dict[Name, Shift], Field(min_length=1)] = {"target": Shift()}
+    pretrain: dict[str, Any] | None = None  # networks start from one trained so on the source
     recipe: dict[str, Any] = {}
     seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
     scenarios: Annotated[dict[Name, dict[str, Any] | None], Field(min_length=1)]
     efficiency: Annotated[float, within(0.01, 1)] = 0.7
+    rank: bool = False  # the scenarios, without the target's labels
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -76,7 +83,15 @@ class Study(Config):
     def scenario(self, name: str) -> Scenario:
         """A scenario adapts only if it says so."""
         options = {"adapt": None} | self.recipe | (self.scenarios[name] or {})
-        return Scenario.parse(options, f"scenario '{name}'")
+        scenario = Scenario.parse(options, f"scenario '{name}'")
+        if scenario.adapted_to not in (None, *self.conditions):
+            known = suggest(str(scenario.adapted_to), self.conditions)
+            raise GammabridgeError(f"scenario '{name}': adapted_to: no such condition. {known}")
+        if not set(self.conditions if scenario.only is None else scenario.only) & {
+            *self.conditions
+        }:
+            raise GammabridgeError(f"scenario '{name}': only: it names none of the conditions.")
+        return scenario
 
 
 def shipped_studies() -> list[str]:

@@ -8,6 +8,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gammabridge.analysis.merit import gamma_runs
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import EventBatch, Thrown
@@ -18,6 +20,7 @@ from gammabridge.datasets.store import EventStore
 from gammabridge.image.added_noise import AddedNoise
 from gammabridge.io.dl1 import open_dl1, read_thrown
 from gammabridge.simulation.config import Night, Production
+from gammabridge.workflows.origins import located
 from gammabridge.workflows.simulate import production_of, simulation_run, with_progress
 from gammabridge.workflows.simulate_night import night_of, wobble_runs
 from gammabridge.workflows.sources import FileSet
@@ -39,7 +42,7 @@ class DataSet:
     def parts(self) -> list[dict[str, Any]]:
         return [
             *(part.model_dump(mode="json") for part in self.productions),
-            *map(describe_file, self.files),
+            *map(located, self.files),
         ]
 
     @property
@@ -89,11 +92,11 @@ def _write_thrown(folder: Path, thrown: list[Thrown]) -> None:
 
 
 def data_set(study: Study, role: str, shift: Shift) -> DataSet:
-    inputs = getattr(study, role)
+    inputs, fraction = getattr(study, role), shift.gamma_fraction if role == "target" else None
     if inputs and not isinstance(inputs[0], dict):
-        if shift.simulated:
+        for key in (*shift.simulated, *["gamma_fraction"] * (fraction is not None)):
             raise GammabridgeError(
-                f"The {role} is given as files, so '{next(iter(shift.simulated))}' cannot shift "
+                f"The {role} is given as files, so '{key}' cannot shift "
                 "it. In conditions, only poisson_pe applies to files."
             )
         return DataSet(role, (), tuple(list_files(inputs)), shift.poisson_pe)
@@ -105,7 +108,20 @@ def data_set(study: Study, role: str, shift: Shift) -> DataSet:
             productions.append(_scaled_part(options, role, study.scale))
         except GammabridgeError as error:
             raise GammabridgeError(f"The {role}'s part {index + 1}: {error}") from None
+    if fraction is not None:
+        productions = _with_gamma_fraction(productions, fraction)
     return DataSet(role, tuple(productions), (), shift.poisson_pe)
+
+
+def _with_gamma_fraction(parts: list[Production | Night], fraction: float) -> list[Any]:
+    """The same number of events, shared anew between the gammas and the protons."""
+    beams = [(p, p.beam.particle != "proton") for p in parts if isinstance(p, Production)]
+    events = [sum(p.events for p, is_gamma in beams if is_gamma == kind) for kind in (False, True)]
+    if len(beams) < len(parts) or not all(events):
+        raise GammabridgeError("gamma_fraction needs a target of simulated gammas and protons.")
+    factors = np.array([1 - fraction, fraction]) * sum(events) / events
+    counts = ((part, round(part.events * factors[int(is_gamma)])) for part, is_gamma in beams)
+    return [part.model_copy(update={"events": count}) for part, count in counts if count]
 
 
 def _scaled_part(options: dict[str, Any], role: str, scale: float) -> Production | Night:

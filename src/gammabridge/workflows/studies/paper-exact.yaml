@@ -13,6 +13,7 @@ recipe:
   weight_decay: 0.0001
   validation_fraction: 0.2
   precision: fp32
+  settle: 0
   balance: {name: uncertainty, learning_rate: 0.0001}
 seeds: [0, 1, 2, 3, 4]
 scenarios:

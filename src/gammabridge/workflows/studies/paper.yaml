@@ -14,7 +14,7 @@ test:
 conditions:
   poisson-0.4: {poisson_pe: 0.4}
   poisson-4: {poisson_pe: 4}  # the paper's level barely hurts `compact`
-recipe: {epochs: 3}
+recipe: {epochs: 3, settle: 0}  # as in the paper, batch normalisation is never frozen
 seeds: [0, 1, 2, 3, 4]
 scenarios:
   best: {shift_test: false}

@@ -17,7 +17,8 @@ from gammabridge.core.files import locked_folder
 from gammabridge.core.parallel import usable_cores
 from gammabridge.core.progress import note, progress_bar
 from gammabridge.core.workers import run_jobs
-from gammabridge.workflows.studies.jobs import Cell, Job, run_job
+from gammabridge.workflows.studies.jobs import Job, run_job
+from gammabridge.workflows.studies.plan import Cell
 
 _MAX_WORKERS = 8  # each holds a network and its batches: a gigabyte or more
 
@@ -41,7 +42,13 @@ def running(cells: list[Cell], workers: int | None) -> Iterator[Outcome]:
     jobs = list({cell.job.name: cell.job for cell in cells}.values())
     with locked_folder(jobs[0].work) as work:
         jobs[0].model_path.parent.mkdir(exist_ok=True)
-        errors = _run([job for job in jobs if job.pending()], cells, workers)
+        waiting = [job for job in jobs if job.pending()]
+        starts = {j.start.name: j.start for j in waiting if j.start and not j.model_path.exists()}
+        errors = _run([job for job in starts.values() if not job.model_path.exists()], [], workers)
+        errors |= {
+            j.name: errors[j.start.name] for j in waiting if j.start and j.start.name in errors
+        }
+        errors |= _run([job for job in waiting if job.name not in errors], cells, workers)
         scored, failures = [], []
         for cell in cells:
             path = cell.job.scores_path(cell.test)
@@ -75,6 +82,7 @@ def _run(jobs: list[Job], cells: list[Cell], workers: int | None) -> dict[str, s
                 kind = "" if isinstance(error, GammabridgeError) else f"{type(error).__name__}: "
                 errors[job.name] = kind + " ".join(str(error).split())
             names = ", ".join(dict.fromkeys(cell.scenario for cell in cells if cell.job is job))
+            names = names or "the shared start"
             ending = f"failed: {errors[job.name]}" if error else "done."
             minutes = (time.monotonic() - start) / 60
             note(

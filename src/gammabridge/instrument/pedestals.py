@@ -1,0 +1,51 @@
+"""Each pixel's noise, from a sample of one run's images."""
+
+import numpy as np
+
+from gammabridge.core.events import ROUNDED_TO_ZERO_PE, Pedestal
+
+SAMPLE_EVENTS = 200
+
+_MAX_EMPTY_SHARE = 0.6
+_FAINT_SHARE = 0.7  # the other images' showers light too much of the camera
+_CLIP_WIDTHS = 5.0  # above the median, in distances to the 16% quantile: showers, not noise
+_SIGNIFICANCE = 4.5  # a pixel keeps its own noise if that is this many errors from the camera's
+
+
+def has_reduced_volume(charge_pe: np.ndarray) -> np.ndarray:
+    """For each image, whether the pixels away from the shower were dropped, noise and all."""
+    return (np.abs(charge_pe) <= ROUNDED_TO_ZERO_PE).mean(axis=1) > _MAX_EMPTY_SHARE
+
+
+def pedestal_of(charge_pe: np.ndarray) -> Pedestal | None:
+    """From pedestal or shower images. None if none is whole. A dead pixel has no noise.
+
+    A pixel gets the camera's typical values unless the sample shows that it differs.
+    """
+    charge = charge_pe[~has_reduced_volume(charge_pe)]
+    if not len(charge):
+        return None
+    brightest = charge.max(axis=1)
+    charge = charge[brightest <= np.quantile(brightest, _FAINT_SHARE, method="higher")]
+    is_alive = (charge != 0).mean(axis=0) > 0.5
+    if not is_alive.any():
+        return None
+    pixels = np.sort(charge[:, is_alive].T, axis=1)
+    low, middle = (pixels[:, int(share * len(charge))] for share in (0.16, 0.5))
+    typical_low, typical_middle = np.quantile(pixels[::5], [0.16, 0.5])
+    limit = np.maximum(middle, typical_middle) + _CLIP_WIDTHS * np.maximum(
+        middle - low, typical_middle - typical_low
+    )
+    is_noise = pixels <= limit[:, None]
+    count = is_noise.sum(axis=1)
+    mean = (pixels * is_noise).sum(axis=1) / count
+    squares = ((pixels - mean[:, None]) ** 2 * is_noise).sum(axis=1)
+    variance = squares / np.maximum(count - 1, 1)
+    mean_error = np.sqrt(np.median(variance) / len(charge))
+    is_own = np.abs(mean - np.median(mean)) > _SIGNIFICANCE * mean_error
+    if is_own.all():
+        is_own[:] = False
+    found = np.zeros((2, len(is_alive)), np.float32)
+    found[0, is_alive] = np.where(is_own, mean, mean[~is_own].mean())
+    found[1, is_alive] = np.sqrt(np.where(is_own, variance, variance[~is_own].mean()))
+    return Pedestal(*found)
