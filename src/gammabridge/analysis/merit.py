@@ -10,8 +10,8 @@ from astropy.table import QTable
 from pyirf.benchmarks import angular_resolution, energy_bias_resolution
 from pyirf.benchmarks.energy_bias_resolution import energy_resolution_absolute_68
 from pyirf.irf import effective_area
-from pyirf.simulations import SimulatedEventsInfo
 
+from gammabridge.analysis.thrown import thrown_per_m2
 from gammabridge.core.events import Predictions, Rows, Thrown, Truth
 from gammabridge.instrument.frames import separation_deg
 
@@ -143,21 +143,8 @@ def _along(
 
 def area_m2(kept_tev: np.ndarray, thrown: Sequence[Thrown], edges_tev: np.ndarray) -> np.ndarray:
     """The effective area. Runs may differ in energy range and scatter radius."""
-    per_m2 = np.zeros(len(edges_tev) - 1)
-    for run in thrown:
-        index = run.spectral_index if run.spectral_index != -1 else -1.000001  # pyirf divides by 0
-        info = SimulatedEventsInfo(
-            run.n_showers,
-            run.energy_min_tev * u.TeV,
-            run.energy_max_tev * u.TeV,
-            run.scatter_radius_m * u.m,
-            index,
-            0 * u.deg,
-            run.viewcone_deg * u.deg,
-        )
-        showers = info.calculate_n_showers_per_energy(edges_tev * u.TeV)
-        per_m2 += showers / (np.pi * run.scatter_radius_m**2)
     kept, _ = np.histogram(kept_tev, edges_tev)
+    per_m2 = thrown_per_m2(thrown, edges_tev)
     per_m2[per_m2 <= 0] = np.nan
     area: np.ndarray = effective_area(kept, per_m2, 1 * u.m**2).to_value(u.m**2)
     return area

@@ -9,7 +9,7 @@ from typing import Any
 from gammabridge.cli.commands import app
 from gammabridge.core.errors import GammabridgeError, GammabridgeWarning
 
-_LIST_OPTIONS = ("--source", "--target", "--test")
+_LIST_OPTIONS = ("--source", "--target", "--test", "--data", "--simulations")
 _CONFIG_SUFFIXES = (".yaml", ".yml")
 
 

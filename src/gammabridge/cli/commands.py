@@ -24,6 +24,14 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace results that exi
 DataFiles = Annotated[
     list[Path] | None, Option(metavar="FILE...", help="DL1 in place of the study's.")
 ]
+Efficiency = Annotated[float | None, Option(help="The share of gammas kept in each bin. [0.7]")]
+LightScale = Annotated[
+    float | None, Option(help="The data's light over the simulations', if you know it. [fitted]")
+]
+MinIntensity = Annotated[float | None, Option(help="[just above the data's threshold]")]
+OffRegions = Annotated[int | None, Option(metavar="N", help="In each run, if they fit. [3]")]
+Radius = Annotated[float | None, Option(metavar="DEG", help="Of the ON region. [0.2]")]
+SourceName = Annotated[str | None, Option(help="For headers and titles.")]
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -154,9 +162,7 @@ def train(
             "--tune", help="Fit the source's optics and sky to the target. [with --target alone]"
         ),
     ] = None,
-    light_scale: Annotated[
-        float | None, Option(help="The target's light over the source's, if you know it. [fitted]")
-    ] = None,
+    light_scale: LightScale = None,
     brightest_sky: Annotated[
         float | None, Option(help="Also learn skies up to this many times the source's. [tuned: 5]")
     ] = None,
@@ -217,9 +223,7 @@ def predict(
 def evaluate(
     files: Annotated[list[Path], Argument(help="DL2 files of simulations, or folders of them.")],
     out: OutFolder,
-    efficiency: Annotated[
-        float | None, Option(help="The share of gammas kept in each bin. [0.7]")
-    ] = None,
+    efficiency: Efficiency = None,
     min_intensity_pe: Annotated[
         float | None, Option(help="Score only brighter events. [0]")
     ] = None,
@@ -227,6 +231,84 @@ def evaluate(
 ) -> None:
     """Compute resolutions, bias, AUC and effective area, for each model."""
     print(gammabridge.evaluate(**_given(locals())))
+
+
+@app.command()
+def irf(
+    files: Annotated[list[Path], Argument(help="Simulated gammas and protons, as DL1 or DL2.")],
+    out: OutFolder,
+    model: Annotated[Path | None, Option(help="The model, if the simulations are DL1.")] = None,
+    data: Annotated[
+        list[Path] | None, Option(metavar="FILE...", help="DL1 whose noise the response is for.")
+    ] = None,
+    cuts: Annotated[str | None, Option(help="efficiency or sensitivity. [efficiency]")] = None,
+    efficiency: Efficiency = None,
+    containment: Annotated[
+        float | None, Option(help="The share of gammas within RAD_MAX. [0.7]")
+    ] = None,
+    full_enclosure: Annotated[
+        bool, Option("--full-enclosure", help="A PSF in place of RAD_MAX.")
+    ] = False,
+    min_intensity_pe: MinIntensity = None,
+    light_scale: LightScale = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compute cuts, response functions and the sensitivity, for each simulated pointing."""
+    print(*gammabridge.irf(**_given(locals())), sep="\n")
+
+
+@app.command()
+def dl3(
+    files: Annotated[list[Path], Argument(help="DL2 of observations, or folders of them.")],
+    out: OutFolder,
+    irf: Annotated[Path | None, Option(metavar="DIR", help="What 'irf' wrote.")] = None,
+    gammaness: Annotated[float | None, Option(help="The cut without a response. [0.7]")] = None,
+    min_intensity_pe: MinIntensity = None,
+    source_name: SourceName = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a GADF event list for each run, and the index files."""
+    print(gammabridge.dl3(**_given(locals())))
+
+
+@app.command()
+def detect(
+    folder: Annotated[Path, Argument(metavar="DL3_DIR", help="GADF data of any telescope.")],
+    ra: Annotated[float, Option(metavar="DEG", help="Of the source, in ICRS.")],
+    dec: Annotated[float, Option(metavar="DEG", help="Of the source, in ICRS.")],
+    out: OutFolder,
+    radius: Radius = None,
+    off_regions: OffRegions = None,
+    optimize: Annotated[
+        bool, Option("--optimize", help="Tune cuts on a quarter of the events, and count the rest.")
+    ] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Count a source against OFF regions, and map the significance around it."""
+    print(gammabridge.detect(**_given(locals())))
+
+
+@app.command()
+def night(
+    model: Annotated[list[Path], Argument(help="A model, or several to compare.")],
+    folder: Annotated[Path, Argument(metavar="DL1_DIR", help="The night's subruns.")],
+    out: OutFolder,
+    ra: Annotated[float | None, Option(metavar="DEG", help="[between the wobbles]")] = None,
+    dec: Annotated[float | None, Option(metavar="DEG", help="[between the wobbles]")] = None,
+    simulations: Annotated[
+        list[Path] | None, Option(metavar="FILE...", help="DL1 for a response, and so a spectrum.")
+    ] = None,
+    radius: Radius = None,
+    off_regions: OffRegions = None,
+    optimize: Annotated[bool, Option(help="Tune the detection's cuts on part of the data.")] = True,
+    efficiency: Efficiency = None,
+    min_intensity_pe: MinIntensity = None,
+    light_scale: LightScale = None,
+    source_name: SourceName = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Go from DL1 subruns to DL3, a detection and a spectrum. A rerun does only what is new."""
+    print(gammabridge.night(**_given(locals())))
 
 
 @app.command()

@@ -2,7 +2,9 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+_MAX_LISTED = 10
 
 
 class GammabridgeError(Exception):
@@ -11,6 +13,12 @@ class GammabridgeError(Exception):
 
 class GammabridgeWarning(UserWarning):
     """Something that the user should know about a result that is still usable."""
+
+
+def failure_of(messages: Sequence[str], summary: str = "") -> GammabridgeError:
+    """One error for the parts of a job that failed while the rest went on."""
+    more = [f"... and {len(messages) - _MAX_LISTED} more."] * (len(messages) > _MAX_LISTED)
+    return GammabridgeError("\n".join([*messages[:_MAX_LISTED], *more, summary]).strip())
 
 
 def warn(message: str) -> None:

@@ -1,6 +1,7 @@
 """Lists of input files, and outputs that appear whole or not at all."""
 
 import fcntl
+import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator
@@ -23,26 +24,26 @@ def existing_file(path: PathLike) -> Path:
     return file
 
 
-def list_files(paths: Paths) -> list[Path]:
-    """The files named, each once. A folder stands for the HDF5 files directly inside it."""
+def list_files(paths: Paths, suffixes: tuple[str, ...] = HDF5_SUFFIXES) -> list[Path]:
+    """The files named, each once. A folder stands for those directly inside it that end so."""
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     files: dict[Path, Path] = {}
     for path in (Path(entry).expanduser() for entry in given):
-        for file in _hdf5_files_in(path) if path.is_dir() else [existing_file(path)]:
+        for file in _files_in(path, suffixes) if path.is_dir() else [existing_file(path)]:
             files.setdefault(file.resolve(), file)
     if not files:
         raise GammabridgeError("No input files were given. Name at least one file or folder.")
     return list(files.values())
 
 
-def _hdf5_files_in(folder: Path) -> list[Path]:
+def _files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     files = sorted(
         file
         for file in folder.iterdir()
-        if file.suffix.lower() in HDF5_SUFFIXES and not file.name.startswith(".")
+        if file.name.lower().endswith(suffixes) and not file.name.startswith(".")
     )
     if not files:
-        raise GammabridgeError(f"{folder} holds no .h5 files. Name the folder that does.")
+        raise GammabridgeError(f"{folder} holds no {suffixes[0]} files. Name the folder that does.")
     return files
 
 
@@ -86,6 +87,10 @@ def atomic_output(path: Path) -> Iterator[Path]:
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic_output(path) as partial:
         partial.write_bytes(content)
+
+
+def write_json(path: Path, values: object) -> None:
+    write_bytes(path, json.dumps(values, indent=2, allow_nan=False).encode() + b"\n")
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from gammabridge.core.events import Camera, EventBatch, Pedestal, Skies, Sky, Tr
 from gammabridge.core.files import atomic_output
 from gammabridge.image.added_noise import AddedNoise
 from gammabridge.instrument.lattice import pixel_order
-from gammabridge.instrument.pedestals import pedestal_of
+from gammabridge.instrument.pedestals import pedestal_of, reordered
 
 MAX_EVENTS = 50_000_000
 
@@ -115,10 +115,7 @@ def _staged_skies(
     skies = events.skies.in_use()
     for sky in skies.known:
         if sky not in staged:
-            pedestal = sky.in_images
-            if pedestal is not None and order is not None:
-                pedestal = Pedestal(pedestal.mean_pe[order], pedestal.std_pe[order])
-            staged[sky] = Sky(pedestal)
+            staged[sky] = reordered(sky, order)
     return Skies(skies.index, tuple(staged[sky] for sky in skies.known))
 
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from gammabridge.core.errors import GammabridgeError, warn
-from gammabridge.core.events import Pedestal, Sky
+from gammabridge.core.events import Sky
 from gammabridge.core.files import write_bytes
 from gammabridge.core.parallel import ordered_map
 from gammabridge.core.provenance import digest_of
@@ -18,6 +18,7 @@ from gammabridge.image.noise import Noise, typical_noise
 from gammabridge.image.tuning import Optics, Tuning
 from gammabridge.image.views import log_airmass
 from gammabridge.instrument.lattice import pixel_order
+from gammabridge.instrument.pedestals import reordered
 
 FITTED_EVENTS = 30_000  # of the target, and of the source's protons
 MAX_AIRMASS_RATIO = 1.2  # as far as the powers in `image.tuning` were measured
@@ -30,8 +31,7 @@ def skies_of(store: EventStore, like: EventStore | None = None) -> tuple[Sky, ..
     """Skies spread over the store's events, in the pixel order of `like`."""
     skies = store.sample(_MAX_SKIES).known_skies().in_use().known
     order = pixel_order(store.header.camera, (like or store).header.camera)
-    pedestals = (sky.pedestal() for sky in skies)
-    return tuple(Sky(Pedestal(p.mean_pe[order], p.std_pe[order])) for p in pedestals)
+    return tuple(reordered(sky, order) for sky in skies)
 
 
 def darkest_sky(store: EventStore) -> Sky:

@@ -4,17 +4,14 @@ It is a method of moments. The spectrum and the trigger threshold are left free,
 relation between an image's brightness and its shape speaks.
 """
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from gammabridge.core.events import EventBatch
-from gammabridge.core.parallel import ordered_map
 from gammabridge.core.tasks import INTENSITY
-from gammabridge.datasets.store import EventStore
-from gammabridge.image.tuning import Optics, Tuning
-from gammabridge.image.views import ACROSS, ALONG, log_airmass, view_events
+from gammabridge.image.tuning import Optics
+from gammabridge.image.views import ACROSS, ALONG, view_events
 
 MAX_EVENTS = 40_000  # of each domain
 

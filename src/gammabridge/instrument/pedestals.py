@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gammabridge.core.events import ROUNDED_TO_ZERO_PE, Pedestal
+from gammabridge.core.events import ROUNDED_TO_ZERO_PE, Pedestal, Sky
 
 SAMPLE_EVENTS = 200
 
@@ -15,6 +15,13 @@ _SIGNIFICANCE = 4.5  # a pixel keeps its own noise if that is this many errors f
 def has_reduced_volume(charge_pe: np.ndarray) -> np.ndarray:
     """For each image, whether the pixels away from the shower were dropped, noise and all."""
     return (np.abs(charge_pe) <= ROUNDED_TO_ZERO_PE).mean(axis=1) > _MAX_EMPTY_SHARE
+
+
+def reordered(sky: Sky, order: np.ndarray | None) -> Sky:
+    if order is None:
+        return sky
+    parts = (sky.in_images, sky.monitored)
+    return Sky(*(part and Pedestal(part.mean_pe[order], part.std_pe[order]) for part in parts))
 
 
 def pedestal_of(charge_pe: np.ndarray) -> Pedestal | None:

@@ -13,6 +13,7 @@ from gammabridge.io import layout
 from gammabridge.io.tables import Table, text
 
 _MAX_CAMERA_RADIUS_M = 20.0
+_MIN_EARTH_RADIUS_M = 6.3e6
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ def read_telescopes(file: h5py.File) -> dict[int, Telescope]:
         tel_id = int(row["tel_id"])
         telescopes[tel_id] = Telescope(tel_id, camera, position, nominal, is_mirrored)
     return telescopes
+
+
+def read_site(file: h5py.File) -> tuple[float, float, float]:
+    """The array's geocentric position. Files from before ctapipe stored it get LST-1's."""
+    stated = file[layout.LAYOUT].attrs
+    x, y, z = (float(stated.get(f"reference_itrs_{axis}", np.nan)) for axis in "xyz")
+    return (x, y, z) if np.linalg.norm([x, y, z]) > _MIN_EARTH_RADIUS_M else lst.SITE_ITRS_M
 
 
 def _optics_index(array: Table, row: np.void, optics: Table, optics_rows: np.ndarray) -> int:

@@ -26,7 +26,7 @@ class ArrayEvents:
     """The file's trigger rows, and their simulated showers if it has them."""
 
     def __init__(self, file: h5py.File) -> None:
-        trigger = Table(file, layout.TRIGGER)
+        self._file, trigger = file, Table(file, layout.TRIGGER)
         optional = ["event_type"] if "event_type" in trigger else []
         columns = trigger.columns(*IDS, "time", *optional)
         self.ids = {name: columns[name] for name in IDS}
@@ -35,7 +35,20 @@ class ArrayEvents:
         self.index = EventIndex(self.ids["obs_id"], self.ids["event_id"], file.filename)
         self._showers = self._read_showers(file) if layout.SHOWERS in file else None
 
-    def truth(self, rows: np.ndarray | slice, telescope: Telescope) -> Truth | None:
+    def header(self, rows: np.ndarray, telescope: Telescope) -> EventBatch:
+        """These events, as that telescope pointed."""
+        obs_id, time_s = self.ids["obs_id"][rows], self.time_s[rows]
+        return EventBatch(
+            obs_id,
+            self.ids["event_id"][rows],
+            self.event_type[rows],
+            time_s,
+            *_pointing(self._file, telescope.tel_id, obs_id, time_s),
+            camera=telescope.camera,
+            truth=self._truth(rows, telescope),
+        )
+
+    def _truth(self, rows: np.ndarray, telescope: Telescope) -> Truth | None:
         if self._showers is None:
             return None
         particle, energy, alt, az, north, west = (column[rows] for column in self._showers)
@@ -67,17 +80,7 @@ def read_streams(file: h5py.File) -> list[TelescopeStream]:
         else:
             continue
         ids = {name: triggers[name][triggers["tel_id"] == tel_id] for name in IDS}
-        rows = array.index.find_all(ids, layout.TRIGGER)
-        time_s = array.time_s[rows]
-        header = EventBatch(
-            ids["obs_id"],
-            ids["event_id"],
-            array.event_type[rows],
-            time_s,
-            *_pointing(file, tel_id, ids["obs_id"], time_s),
-            camera=telescope.camera,
-            truth=array.truth(rows, telescope),
-        )
+        header = array.header(array.index.find_all(ids, layout.TRIGGER), telescope)
         streams.append(TelescopeStream(tel_id, header, table, reader))
     return streams
 

@@ -86,6 +86,11 @@ def read_provenance(file: h5py.File) -> dict[str, Any]:
         return {}
 
 
+def is_built_in(provenance: dict[str, Any]) -> bool:
+    """Whether a DL1 file with this provenance comes from the built-in simulator."""
+    return provenance.get("command") == "simulate"
+
+
 def read_thrown(file: h5py.File) -> list[Thrown]:
     """One entry for each simulation run, those without a surviving event included."""
     paths = [path for path in (layout.RUNS, layout.LST_RUNS) if path in file]

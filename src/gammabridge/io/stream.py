@@ -32,7 +32,7 @@ class TelescopeStream:
         self.has_images = parameters_of is None
         self._table, self._parameters_of = table, parameters_of
         self._index = EventIndex(header.obs_id, header.event_id, table.file_name)
-        self._skies = RunSkies(header, self._at, monitored)
+        self.skies = RunSkies(header, self._at, monitored)
         for column in ("image", "peak_time") if self.has_images else ():
             shape = table.dtype[table.first_of(column)].shape
             if shape != (self.camera.n_pixels,):
@@ -56,7 +56,7 @@ class TelescopeStream:
         rows, events = self._read(start, count)
         if not self.has_images:
             return rows, events
-        return rows, replace(events, skies=self._skies.of_events(events.obs_id))
+        return rows, replace(events, skies=self.skies.of_events(events.obs_id))
 
     def batches(self, share: float = 1.0) -> Iterator[EventBatch]:
         """All events, or about `share` of them in stretches spread over the file."""

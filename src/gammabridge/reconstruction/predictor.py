@@ -1,12 +1,13 @@
 """Streaming a DL1 file through a model, on all cores."""
 
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
 import numpy as np
 
 from gammabridge.core.errors import GammabridgeError, warn
-from gammabridge.core.events import Predictions
+from gammabridge.core.events import EventBatch, Predictions
 from gammabridge.core.parallel import ordered_map
 from gammabridge.core.progress import progress_bar
 from gammabridge.instrument.lattice import same_telescope
@@ -14,13 +15,18 @@ from gammabridge.io.dl1 import Dl1File
 from gammabridge.io.stream import TelescopeStream
 from gammabridge.reconstruction.reconstructor import Reconstructor
 
+Change = Callable[[EventBatch], EventBatch]
+
 _CHECKED_EVENTS, _MAX_REMARKS = 128, 3
 
 
 def predict_file(
-    model: Reconstructor, dl1: Dl1File, extrapolate: bool = False
+    model: Reconstructor, dl1: Dl1File, extrapolate: bool = False, change: Change = lambda e: e
 ) -> tuple[dict[int, Predictions], list[str]]:
-    """Each fitting telescope's predictions, row for row with its header, and any warnings."""
+    """Each fitting telescope's predictions, row for row with its header, and any warnings.
+
+    `change` comes between the file and the model.
+    """
     streams = [stream for stream in dl1.streams if same_telescope(stream.camera, model.camera)]
     others = [stream for stream in dl1.streams if stream not in streams]
     cameras = "; ".join(dict.fromkeys(str(stream.camera) for stream in others))
@@ -34,7 +40,7 @@ def predict_file(
         ids = ", ".join(str(stream.tel_id) for stream in others)
         remarks.append(f"the model does not fit telescopes {ids}, which are left out: {cameras}")
     for stream in streams:
-        remarks += _check(model, dl1, stream, extrapolate)
+        remarks += _check(model, dl1, stream, extrapolate, change)
     del remarks[_MAX_REMARKS:]  # an array's telescopes all say much the same
 
     results = {}
@@ -42,7 +48,9 @@ def predict_file(
         for stream in streams:
             predictions = Predictions.missing(len(stream.header))
             is_unread = stream.header.is_shower
-            with closing(ordered_map(partial(_batch, model, stream), stream.starts())) as batches:
+            with closing(
+                ordered_map(partial(_batch, model, stream, change), stream.starts())
+            ) as batches:
                 for rows, batch in batches:
                     predictions[rows], is_unread[rows] = batch, False
                     advance(len(rows))
@@ -55,12 +63,12 @@ def predict_file(
 
 
 def _check(
-    model: Reconstructor, dl1: Dl1File, stream: TelescopeStream, extrapolate: bool
+    model: Reconstructor, dl1: Dl1File, stream: TelescopeStream, extrapolate: bool, change: Change
 ) -> list[str]:
     if model.needs_images:
         dl1.require_images(stream)
     dl1.require_pointing(stream)
-    mismatches = model.validity.mismatches(stream.header, stream.sample(_CHECKED_EVENTS))
+    mismatches = model.validity.mismatches(stream.header, change(stream.sample(_CHECKED_EVENTS)))
     if mismatches and mismatches[0].is_severe and not extrapolate:
         raise GammabridgeError(
             f"{dl1.path} cannot be reconstructed with {model.file.path.name}: "
@@ -70,7 +78,7 @@ def _check(
 
 
 def _batch(
-    model: Reconstructor, stream: TelescopeStream, start: int
+    model: Reconstructor, stream: TelescopeStream, change: Change, start: int
 ) -> tuple[np.ndarray, Predictions]:
     rows, events = stream.read(start)
-    return rows, model.predict(events)
+    return rows, model.predict(change(events))

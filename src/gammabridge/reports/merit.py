@@ -19,11 +19,13 @@ from gammabridge.analysis.results import (
 from gammabridge.reports.page import plain, png
 
 PAPER_METRICS = ("energy_resolution", "energy_bias", "angular_resolution", "auc")
+TABLE_METRICS = (*PAPER_METRICS, "gamma_efficiency")
 LABELS = {
     "energy_resolution": "Energy resolution",
     "energy_bias": "Energy bias",
     "angular_resolution": "Angular resolution (°)",
     "auc": "AUC",
+    "gamma_efficiency": "Gammas above 0.5",
     "effective_area": "Effective area (m²)",
 }
 
@@ -31,6 +33,11 @@ _AXIS_LABELS = {"true_energy": "True energy (TeV)", "intensity": "Intensity (p.e
 # Bins with many failed events would otherwise flatten all the others.
 _WIDEST = {"energy_resolution": (0, 1), "energy_bias": (-0.6, 1), "angular_resolution": (0, 1)}
 _INTENSITY_RANGE_PE = (20, 12_800)  # the open-ended first and last bins are drawn this wide
+
+
+def scenario_style(index: int) -> tuple[str, str]:
+    """A colour and a marker."""
+    return f"C{index % 10}", "o^s"[index // 10 % 3]
 
 
 def merit_figures(results: Sequence[Result], errors: Sequence[Result]) -> dict[str, bytes]:
@@ -68,8 +75,12 @@ def merit_figure(
             axes.set_ylim(max(low, drawn.min() - 0.05), min(high, drawn.max() + 0.05))
     if figure.axes[0].lines:
         handles, labels = figure.axes[0].get_legend_handles_labels()
-        figure.legend(handles, labels, loc="outside upper center", ncols=min(len(labels), 7))
+        figure.legend(handles, labels, loc="outside upper center", ncols=_columns(labels))
     return figure
+
+
+def _columns(labels: Sequence[str]) -> int:
+    return min(len(labels), 7, 115 // (max(map(len, labels)) + 6))
 
 
 def _draw(
@@ -95,8 +106,8 @@ def _draw(
 def summary_table(results: Sequence[Result]) -> list[list[str]]:
     """Means over the well-filled energy bins, with half the range over seeds."""
     least = bin_threshold(results)
-    by_metric = {metric: curves(results, metric) for metric in PAPER_METRICS}
-    table = [["Scenario", *(LABELS[m].replace("bias", "|bias|") for m in PAPER_METRICS)]]
+    by_metric = {metric: curves(results, metric) for metric in TABLE_METRICS}
+    table = [["Scenario", *(LABELS[m].replace("bias", "|bias|") for m in TABLE_METRICS)]]
     for scenario in dict.fromkeys(result.scenario for result in results):
         row = [scenario]
         for metric, found in by_metric.items():

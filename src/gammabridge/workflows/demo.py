@@ -67,8 +67,6 @@ def demo_study(scale: float) -> Study:
     skies = [dict(zip(keys, sky, strict=True)) for sky in _SKIES]
     gammas = {"simulate": "gamma-diffuse", "events": _GAMMAS_PER_SKY, "spectral_index": -1.75}
     protons = {"simulate": "proton", "events": _PROTONS_PER_SKY}
-    # Half of the events keep their own sky, so that the model serves dark nights too.
-    matching = {"match_noise": True, "noisy_share": 0.5}
     return Study.parse(
         {
             "source": [beam | sky for sky in skies for beam in (gammas, protons)],
@@ -82,8 +80,8 @@ def demo_study(scale: float) -> Study:
             "recipe": {"epochs": _EPOCHS},
             "scenarios": {
                 "unadapted": {},
-                "adapted": {"adapt": "cdann", **matching},
-                "noise only": matching,
+                "adapted": {"adapt": "auto"},
+                "noise only": {"match_noise": True},
             },
         }
     )
@@ -96,8 +94,8 @@ def _page(study: Study, outcome: Outcome, adapted: Cell) -> tuple[list[str], lis
         f"Three networks learned from {counts['source_events']:,} labelled showers under dark "
         f"skies. They are tested on other showers under moonlight, {_TARGET_NSB} times the darkest "
         f"sky. The adapted one, model.safetensors, also saw {counts['target_events']:,} unlabelled "
-        "moonlit cosmic rays: it matched their noise, and aligned its features with theirs by "
-        "DANN. The third one only matched their noise.",
+        "moonlit cosmic rays, and learned from simulations tuned to their optics and sky, and to "
+        "every darker sky. The third one only matched their noise.",
         SIMULATOR_CAVEAT,
     ]
     shown = _typical_events(adapted.test.data.open(adapted.job.work).sample(2000))

@@ -13,6 +13,7 @@ from gammabridge.analysis.merit import (
 from gammabridge.analysis.results import Result, bootstrap_errors, results_csv
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.files import PathLike, Paths, claim_output, list_files, write_bytes
+from gammabridge.io.dl1 import is_built_in
 from gammabridge.io.dl2 import Dl2, read_dl2
 from gammabridge.reports.merit import merit_figure, merit_figures, method_text, summary_table
 from gammabridge.reports.page import SIMULATOR_CAVEAT, Section, png, write_page
@@ -47,7 +48,7 @@ def evaluate(
         write_bytes(folder / f"{name}.png", figures[name])
     events = f"above {min_intensity_pe:g} p.e." if min_intensity_pe else "that triggered"
     lead = [method_text(results, efficiency, events)]
-    lead += [SIMULATOR_CAVEAT] * any(map(_is_from_our_simulator, dl2))
+    lead += [SIMULATOR_CAVEAT] * any(is_built_in(file.origin) for file in dl2)
     inputs = [[file.path.name, f"{len(file.predictions):,}"] for file in dl2]
     sections = [
         Section("Over true energy", [], summary_table(results), [figures["true_energy"]]),
@@ -90,10 +91,6 @@ def _score(
         spread = bootstrap_errors(figures, events, runs, efficiency)
         errors += [Result(scenario, seed, figure) for figure in spread]
     return results, errors
-
-
-def _is_from_our_simulator(file: Dl2) -> bool:
-    return file.provenance.get("input", {}).get("provenance", {}).get("command") == "simulate"
 
 
 def _by_model(files: list[Dl2]) -> dict[tuple[str, int], list[Dl2]]:

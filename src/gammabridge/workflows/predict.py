@@ -1,21 +1,25 @@
 """`predict`: one DL2 file for each DL1 file."""
 
 import re
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from gammabridge.core.errors import GammabridgeError
+import numpy as np
+
+from gammabridge.core.errors import GammabridgeError, failure_of
 from gammabridge.core.events import Predictions
 from gammabridge.core.files import PathLike, Paths, claim_output, list_files
 from gammabridge.core.provenance import describe_file, provenance
+from gammabridge.image.noise import typical_noise
 from gammabridge.io.dl1 import Dl1File, open_dl1, read_provenance
 from gammabridge.io.dl2_writer import write_dl2
 from gammabridge.reconstruction.predictor import predict_file
 from gammabridge.reconstruction.reconstructor import Reconstructor, load_model
 
-_MAX_LISTED_FAILURES = 10
+_MAX_LISTED_RUNS = 200
 
 
 def predict(
@@ -34,36 +38,44 @@ def predict(
     """
     inputs = list_files(files)
     reconstructor = load_model(model, backend)
-    outputs = _claim_outputs(inputs, Path(out).expanduser(), overwrite)
-    failures: list[str] = []
-    writing: list[Future[None]] = []
+    outputs = claim_outputs(inputs, Path(out).expanduser(), overwrite)
+    failures = predict_files(reconstructor, dict(zip(inputs, outputs, strict=True)), extrapolate)
+    if failures:
+        done = f"{len(failures)} of {len(inputs)} files failed; the rest are in {out}."
+        raise failure_of(list(failures.values()), done * (len(inputs) > len(failures)))
+    return outputs
+
+
+def predict_files(
+    model: Reconstructor, outputs: Mapping[Path, Path], extrapolate: bool
+) -> dict[Path, str]:
+    """Write each input's DL2 file, and return the message of each that failed."""
+    failures: dict[Path, str] = {}
+    writing: dict[Path, Future[None]] = {}
 
     def finish_writing() -> None:
-        try:
-            while writing:
-                writing.pop().result()
-        except GammabridgeError as error:
-            failures.append(str(error))
+        while writing:
+            path, written = writing.popitem()
+            try:
+                written.result()
+            except GammabridgeError as error:
+                failures[path] = str(error)
 
     # One file is written while the next is reconstructed.
     with ThreadPoolExecutor(1) as writer:
-        for path, output in zip(inputs, outputs, strict=True):
+        for path, output in outputs.items():
             try:
                 with ExitStack() as stack:
                     dl1 = stack.enter_context(open_dl1(path))
-                    predictions, remarks = predict_file(reconstructor, dl1, extrapolate)
-                    record = _provenance(reconstructor, dl1, remarks)
+                    predictions, remarks = predict_file(model, dl1, extrapolate)
+                    record = _provenance(model, dl1, remarks, predictions)
                     stack.pop_all()
                 finish_writing()
-                writing.append(writer.submit(_write, output, dl1, predictions, record))
+                writing[path] = writer.submit(_write, output, dl1, predictions, record)
             except GammabridgeError as error:
-                failures.append(str(error))
+                failures[path] = str(error)
         finish_writing()
-    if failures:
-        done = f"{len(failures)} of {len(inputs)} files failed; the rest are in {out}."
-        listed = failures[:_MAX_LISTED_FAILURES] + [done] * (len(inputs) > len(failures))
-        raise GammabridgeError("\n".join(listed))
-    return outputs
+    return failures
 
 
 def dl2_name(dl1: Path) -> str:
@@ -71,7 +83,7 @@ def dl2_name(dl1: Path) -> str:
     return f"{stem}.h5" if replaced else f"{stem}.dl2.h5"
 
 
-def _claim_outputs(inputs: list[Path], folder: Path, overwrite: bool) -> list[Path]:
+def claim_outputs(inputs: list[Path], folder: Path, overwrite: bool) -> list[Path]:
     writers: dict[str, Path] = {}
     for path in inputs:
         other = writers.setdefault(dl2_name(path), path)
@@ -83,7 +95,9 @@ def _claim_outputs(inputs: list[Path], folder: Path, overwrite: bool) -> list[Pa
     return [claim_output(folder / name, overwrite, inputs) for name in writers]
 
 
-def _provenance(model: Reconstructor, dl1: Dl1File, remarks: list[str]) -> dict[str, Any]:
+def _provenance(
+    model: Reconstructor, dl1: Dl1File, remarks: list[str], tel_ids: Iterable[int]
+) -> dict[str, Any]:
     return provenance(
         "predict",
         model={
@@ -93,8 +107,20 @@ def _provenance(model: Reconstructor, dl1: Dl1File, remarks: list[str]) -> dict[
             "backend": model.backend,
         },
         input=describe_file(dl1.path) | {"provenance": read_provenance(dl1.hdf5)},
+        noise_pe=_noise_of_runs(dl1, set(tel_ids)),
         warnings=remarks,
     )
+
+
+def _noise_of_runs(dl1: Dl1File, tel_ids: set[int]) -> dict[str, float]:
+    """The width in each run's images, by which a response is matched to it later."""
+    streams = [s for s in dl1.streams if s.tel_id in tel_ids and s.has_images]
+    if not streams:
+        return {}
+    stream = max(streams, key=len)
+    runs = np.unique(stream.header.obs_id)[:_MAX_LISTED_RUNS]
+    skies = zip(runs.tolist(), stream.skies.of_events(runs).known, strict=True)
+    return {str(run): round(typical_noise(sky).std_pe, 3) for run, sky in skies if sky.in_images}
 
 
 def _write(

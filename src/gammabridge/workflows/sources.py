@@ -23,6 +23,7 @@ class FileSet:
         role: str,
         needs_images: bool,
         camera: Camera | None = None,
+        is_trained_on: bool = True,
     ) -> None:
         self.paths, self._role = paths, role
         self.camera = camera or self._largest_telescope()
@@ -42,7 +43,7 @@ class FileSet:
                     )
                 for stream in streams:
                     self._count(dl1, stream, needs_images)
-        if role == "target" and brightest > 1:
+        if role == "target" and is_trained_on and brightest > 1:
             warn(
                 f"The target was simulated with a flux multiplier of {brightest:g}, so it holds "
                 "more gammas than real data. Adapt to a night with a multiplier of 1."

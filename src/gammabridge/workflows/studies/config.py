@@ -56,6 +56,7 @@ class Study(Config):
     source: Inputs = []
     target: Inputs = []
     test: Inputs = []
+    night: dict[str, Any] | None = None  # options of `simulate night`, for a detection
     simulation: dict[str, Any] = {}  # options for every simulated part
     scale: Annotated[float, within(1e-4, 1000)] = 1.0  # multiplies simulated events
     data_seed: Annotated[int, within(0, 10_000)] = 0

@@ -56,7 +56,7 @@ class DataSet:
     def open(self, work: Path) -> EventStore:
         folder = self.folder(work)
         batches = self._simulate(folder) if self.productions else self._read(folder)
-        store = EventStore.stage(folder, batches, labelled=self.role != "target")
+        store = EventStore.stage(folder, batches, labelled=self.role in ("source", "test"))
         return store.with_noise(AddedNoise(self.poisson_pe) if self.poisson_pe else None)
 
     def thrown(self, work: Path) -> list[Thrown]:
@@ -113,6 +113,17 @@ def data_set(study: Study, role: str, shift: Shift) -> DataSet:
     return DataSet(role, tuple(productions), (), shift.poisson_pe)
 
 
+def night_set(study: Study, shift: Shift) -> DataSet | None:
+    if study.night is None:
+        return None
+    seed = (study.data_seed + 1) * len(ROLES) * 1000 - 1  # one that no target is given
+    try:
+        night = night_of(**{"seed": seed} | study.night | shift.simulated)
+    except GammabridgeError as error:
+        raise GammabridgeError(f"The study's night: {error}") from None
+    return DataSet("night", (_scaled_night(night, study.scale),), (), shift.poisson_pe)
+
+
 def _with_gamma_fraction(parts: list[Production | Night], fraction: float) -> list[Any]:
     """The same number of events, shared anew between the gammas and the protons."""
     beams = [(p, p.beam.particle != "proton") for p in parts if isinstance(p, Production)]
@@ -137,6 +148,10 @@ def _scaled_part(options: dict[str, Any], role: str, scale: float) -> Production
             "a night has no labels, so it can only be the target, and there it keeps the real "
             "gamma fraction: a flux_multiplier of at most 1."
         )
+    return _scaled_night(night, scale)
+
+
+def _scaled_night(night: Night, scale: float) -> Night:
     return Night.parse(night.model_dump() | {"run_seconds": max(night.run_seconds * scale, 0.1)})
 
 

@@ -57,7 +57,8 @@ class Job:
         return self.folder / "work"
 
     def scores_path(self, test: Test) -> Path:
-        tested = [test.data.description, test.target and test.target.description, *test[2:]]
+        tested = [test.data.description, test.target and test.target.description, *test[2:5]]
+        tested += [test.night.description] if test.night else []
         return self.work / f"scores-{digest_of([self.name, tested])}.json"
 
     def pending(self) -> list[Test]:
@@ -65,7 +66,7 @@ class Job:
         return [test for test in self.tests if not (is_trained and self.scores_path(test).exists())]
 
     def data_sets(self) -> list[DataSet]:
-        tested = [data for test in self.pending() for data in (test.target, test.data)]
+        tested = [data for test in self.pending() for data in (test.target, test.data, test.night)]
         return [data for data in (self.source, self.target, *tested) if data]
 
 

@@ -7,7 +7,7 @@ from gammabridge.core.errors import GammabridgeError
 from gammabridge.training.config import Recipe
 from gammabridge.workflows.recipes import for_target
 from gammabridge.workflows.studies.config import Scenario, Shift, Study
-from gammabridge.workflows.studies.data import DataSet, data_set
+from gammabridge.workflows.studies.data import DataSet, data_set, night_set
 from gammabridge.workflows.studies.jobs import Job
 from gammabridge.workflows.studies.scores import Test
 
@@ -32,6 +32,7 @@ def plan(study: Study, folder: Path) -> list[Cell]:
     }
     for condition, shift in study.conditions.items():
         shifted = {role: data_set(study, role, shift) for role in plain}
+        night = night_set(study, shift)
         for name, scenario in scenarios.items():
             if scenario.only is not None and condition not in scenario.only:
                 continue
@@ -44,7 +45,8 @@ def plan(study: Study, folder: Path) -> list[Cell]:
                 start = _start(study, recipe, seed, plain["source"], folder)
                 job = Job(recipe.changed(seed=seed), source, seen, folder, start)
                 job = jobs.setdefault(job.name, job)
-                test = Test(tested, compared, study.efficiency, seed == study.seeds[0], study.rank)
+                in_detail = seed == study.seeds[0]
+                test = Test(tested, compared, study.efficiency, in_detail, study.rank, night)
                 job.tests += [test] * (test not in job.tests)
                 cells.append(Cell(condition, name, job, test))
     return cells

@@ -11,11 +11,13 @@ from gammabridge.reports.learning import weights_figure
 from gammabridge.reports.merit import gap_table, merit_figures, method_text, summary_table
 from gammabridge.reports.page import SIMULATOR_CAVEAT, Section, png, write_page
 from gammabridge.simulation.config import Production
-from gammabridge.workflows.studies.config import ROLES, Shift, Study
+from gammabridge.workflows.studies.config import ROLES, Scenario, Shift, Study
 from gammabridge.workflows.studies.data import data_set, kind_and_seed
+from gammabridge.workflows.studies.overview import overview, overview_names
 from gammabridge.workflows.studies.runner import Outcome
 
 _UNADAPTED, _MATCHED = ("unadapted", "worst"), "matched"
+_DETAILED_CONDITIONS = 4  # with more, task weights and features would bury the results
 _GAP_TEXT = (
     "(unadapted − adapted) / (unadapted − matched), with half the range over seeds. A dash marks "
     "a gap that is within the range over seeds, or for one seed within the bootstrap error."
@@ -28,7 +30,7 @@ _FEATURES_TEXT = (
 
 def output_names(study: Study) -> list[str]:
     figures = [_figure_name(study, condition) for condition in study.conditions]
-    return ["results.csv", "errors.csv", "gaps.csv", "report.html", *figures]
+    return ["results.csv", "errors.csv", "gaps.csv", "report.html", *figures, *overview_names(study)]
 
 
 def _figure_name(study: Study, condition: str) -> str:
@@ -38,6 +40,7 @@ def _figure_name(study: Study, condition: str) -> str:
 def write_report(study: Study, outcome: Outcome, folder: Path) -> None:
     results, errors = outcome.results(), outcome.results("errors")
     sections = [Section("Failed", outcome.failures)] if outcome.failures else []
+    sections += overview(study, outcome, results, folder)
     found_gaps = {}
     for condition in dict.fromkeys(result.condition for result in results):
         own, own_errors = ([r for r in rs if r.condition == condition] for rs in (results, errors))
@@ -55,6 +58,8 @@ def write_report(study: Study, outcome: Outcome, folder: Path) -> None:
         if found_gaps[condition]:
             parts.append(("Gap recovered", [_GAP_TEXT], gap_table(found_gaps[condition]), []))
         parts.append(("Over intensity", [], [], [figures["intensity"]]))
+        if len(study.conditions) > _DETAILED_CONDITIONS:
+            first_seeds = {}
         if weights := {name: s["weights"] for name, s in first_seeds.items() if s["weights"]}:
             parts.append(
                 ("Task weights", ["For the first seed."], [], [png(weights_figure(weights))])
@@ -74,6 +79,9 @@ def write_report(study: Study, outcome: Outcome, folder: Path) -> None:
 
 
 def _gaps(study: Study, results: list[Result], errors: list[Result]) -> list[Gap]:
+    def family(scenario: Scenario) -> str:
+        return str(scenario.model["name"]).removesuffix("-cbn")
+
     scenarios = {name: study.scenario(name) for name in dict.fromkeys(r.scenario for r in results)}
     unadapted = next((name for name in _UNADAPTED if name in scenarios), None)
     if unadapted is None or _MATCHED not in scenarios:
@@ -83,7 +91,7 @@ def _gaps(study: Study, results: list[Result], errors: list[Result]) -> list[Gap
         for name, scenario in scenarios.items()
         if name not in (unadapted, _MATCHED)
         and scenario.shift_test
-        and scenario.model == scenarios[unadapted].model
+        and family(scenario) == family(scenarios[unadapted])
     ]
     return gaps(results, errors, unadapted, adapted, _MATCHED)
 
@@ -96,6 +104,8 @@ def _data_table(study: Study) -> list[list[str]]:
             events = f", {part.events:,} events" if isinstance(part, Production) else ""
             table.append([role, kind_and_seed(part) + events])
         table += [[role, path.name] for path in data.files]
+    if study.night:
+        table.append(["night", ", ".join(f"{key}: {value}" for key, value in study.night.items())])
     for name, shift in study.conditions.items():
         changes = [f"{key}: {value}" for key, value in shift.model_dump(exclude_unset=True).items()]
         table += [[f"condition {name}", ", ".join(changes)]] if changes else []

@@ -17,6 +17,7 @@ from gammabridge.datasets.store import EventStore
 from gammabridge.datasets.tuning import tuning_to
 from gammabridge.reconstruction.network import NetworkReconstructor
 from gammabridge.reconstruction.reconstructor import Reconstructor
+from gammabridge.simulation.config import Night
 from gammabridge.workflows.studies.data import DataSet
 
 _FEATURE_EVENTS, _RANKING_EVENTS, _BATCH_EVENTS = 1500, 6000, 512
@@ -28,6 +29,7 @@ class Test(NamedTuple):
     efficiency: float
     in_detail: bool  # with bootstrap errors and features, which one seed is enough for
     is_ranked: bool  # also without the target's labels
+    night: DataSet | None
 
 
 def score(model: Reconstructor, source: DataSet, test: Test, work: Path) -> dict[str, Any]:
@@ -42,6 +44,12 @@ def score(model: Reconstructor, source: DataSet, test: Test, work: Path) -> dict
         "weights": model.file.header.get("history", {}).get("weights"),
         "tuning": model.file.header["training"].get("tuning"),
     }
+    if test.night is not None:
+        from gammabridge.workflows.studies.nights import detections  # Gammapy is slow to import
+
+        (night,) = test.night.productions
+        assert isinstance(night, Night)
+        scores["detection"] = detections(model, test.night.open(work), night)
     if test.target is None or not isinstance(model, NetworkReconstructor):
         return scores
     labelled, target = source.open(work), test.target.open(work)

@@ -1,0 +1,1 @@
+"""The steps of `night`, each of which does only what is new or changed."""
