@@ -1,6 +1,8 @@
 import csv
+import shutil
 
 import astropy.units as u
+import h5py
 import numpy as np
 from ctapipe.coordinates import CameraFrame
 from ctapipe.image import (
@@ -16,6 +18,7 @@ from gammabridge import open_dl1
 from gammabridge.core.events import EventBatch
 from gammabridge.image import hillas
 from gammabridge.image.cleaning import picture_thresholds
+from gammabridge.instrument.frames import separation_deg
 from gammabridge.reconstruction.model_file import read_model
 
 
@@ -70,3 +73,52 @@ def ctapipe_parameters(events):
                 leakage,
             )
     return rows
+
+
+def rewrite(path, table, change):
+    """Replace a table by `change(rows)`, which may have other rows, columns or types."""
+    with h5py.File(path, "r+") as file:
+        attributes, rows = dict(file[table].attrs), change(file[table][:])
+        del file[table]
+        file[table] = rows
+        for name, value in attributes.items():
+            if name != "NROWS" and not name.endswith("_FILL"):
+                file[table].attrs[name] = value
+
+
+def with_columns(**changes):
+    """For `rewrite`: each function takes the rows, and gives a column's new values."""
+
+    def change(rows):
+        columns = {name: rows[name] for name in rows.dtype.names}
+        columns |= {name: np.asarray(function(rows)) for name, function in changes.items()}
+        changed = np.empty(len(rows), [(n, v.dtype, v.shape[1:]) for n, v in columns.items()])
+        for name, values in columns.items():
+            changed[name] = values
+        return changed
+
+    return change
+
+
+def merge(paths, out):
+    """End to end, as lstchain's and ctapipe's merge tools do."""
+    shutil.copyfile(paths[0], out)
+    with h5py.File(out) as file:
+        names = []
+        file.visit(names.append)
+        tables = [n for n in names if isinstance(file[n], h5py.Dataset) and file[n].dtype.names]
+    for other in paths[1:]:
+        with h5py.File(other) as file:
+            for name in (name for name in tables if "instrument" not in name):
+                rewrite(out, name, lambda rows, more=file[name]: np.concatenate([rows, more[:]]))
+    return out
+
+
+def agreement(a, b):
+    """The share of events with the same result, within the fast path's tolerance."""
+    return (
+        (np.abs(a.energy_tev / b.energy_tev - 1) < 0.01)
+        & (separation_deg(a.alt_rad, a.az_rad, b.alt_rad, b.az_rad) < 0.01)
+        & (np.abs(a.gammaness - b.gammaness) < 0.01)
+        | ~(a.is_valid | b.is_valid)
+    ).mean()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tables
 from ctapipe.io import TableLoader, read_table
-from helpers import events_of
+from helpers import agreement, events_of
 
 import gammabridge
 from gammabridge import GammabridgeError, GammabridgeWarning
@@ -29,15 +29,9 @@ def any_model(request):
 @pytest.fixture(scope="module")
 def physnet(small_source, tmp_path_factory):
     out = tmp_path_factory.mktemp("physnet") / "m"
-    return gammabridge.train(source=small_source, model="physnet", epochs=1, batch_size=32, out=out)
-
-
-def agreement(a, b):
-    return (
-        (np.abs(a.energy_tev / b.energy_tev - 1) < 0.01)
-        & (separation_deg(a.alt_rad, a.az_rad, b.alt_rad, b.az_rad) < 0.01)
-        & (np.abs(a.gammaness - b.gammaness) < 0.01)
-    ).mean()
+    return gammabridge.train(
+        source=small_source, model="physnet-cbn", epochs=1, batch_size=32, out=out
+    )
 
 
 def test_a_real_run_gets_a_row_for_each_event(model, copy_of, tmp_path):

@@ -13,6 +13,7 @@ from gammabridge.core.workers import run_jobs
 from gammabridge.workflows.studies import jobs
 from gammabridge.workflows.studies.config import load_study, shipped_studies
 from gammabridge.workflows.studies.data import DataSet
+from gammabridge.workflows.studies.plan import plan
 
 
 @pytest.fixture
@@ -64,11 +65,7 @@ def test_scenarios_share_trainings_and_a_second_run_repeats_none(run, trainings)
     assert len(trainings) == 4
     for recipe, data in trainings[2:]:
         assert recipe.adapt["name"] == "dann" and data.target.header.truth is None
-        assert (
-            data.added_noise is None
-            and data.source.noise is None
-            and data.target.noise.rate_pe == 1
-        )
+        assert data.changes is None and data.source.noise is None and data.target.noise.rate_pe == 1
 
 
 def test_a_failed_scenario_spares_the_others_and_can_be_mended(run, trainings, tmp_path):
@@ -119,16 +116,51 @@ def test_a_night_streams_into_the_target(tmp_path):
     assert len(header) > 300 and header.is_shower.all() and header.truth is None
 
 
-@pytest.mark.parametrize("name", shipped_studies())
-def test_shipped_studies_plan_on_a_users_files(
+@pytest.mark.parametrize("name", ["paper", "balancing", "paper-exact"])
+def test_the_papers_studies_plan_on_a_users_files(
     name, small_source, small_target, test_set, tmp_path
 ):
     study = load_study(
         name, "full", {"source": small_source, "target": [small_target], "test": test_set}
     )
-    cells = jobs.plan(study, tmp_path)
+    cells = plan(study, tmp_path)
     assert len(cells) == len(study.scenarios) * len(study.seeds) * len(study.conditions)
     assert not any(cell.job.recipe.poisson_pe or cell.job.recipe.match_noise for cell in cells)
+
+
+@pytest.mark.parametrize("preset", ["quick", "full"])
+@pytest.mark.parametrize("name", sorted(set(shipped_studies()) - {"paper-exact"}))
+def test_shipped_studies_plan_every_scenario(name, preset, tmp_path):
+    study = load_study(name, preset, {})
+    assert {cell.scenario for cell in plan(study, tmp_path)} == set(study.scenarios)
+
+
+def test_label_shift_thins_the_targets_gammas_and_tells_the_conditioning(tmp_path):
+    cells = {
+        (c.condition, c.scenario): c for c in plan(load_study("label-shift", "full", {}), tmp_path)
+    }
+    for condition, gammas in (("gammas-0.1", 2000), ("gammas-1e-4", 2)):
+        job = cells[condition, "cdann"].job
+        assert [part.events for part in job.target.productions] == [gammas, 20_000 - gammas]
+        assert job.recipe.adapt["gamma_fraction"] == gammas / 20_000
+        assert cells[condition, "dann"].job.recipe.adapt["gamma_fraction"] is None
+
+
+def test_a_study_ranks_without_labels_and_detects_a_night(tmp_path):
+    scenarios = {"forest": {"model": "forest", "match_noise": True}, "unadapted": {}}
+    scenarios |= {"default": {"adapt": "auto"}, "cbn": {"model": "compact-cbn"}}
+    values = {"extends": "detection", "scenarios": scenarios, "rank": True}
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(values, sort_keys=False))
+    gammabridge.study(tmp_path / "study.yaml", preset="debug", out=tmp_path, workers=1)
+    found = rows_of(tmp_path / "detection.csv")
+    assert {(row["scenario"], row["cuts"]) for row in found} == {
+        (name, cuts) for name in scenarios for cuts in ("equal", "optimal")
+    }
+    assert float(found[0]["significance"]) > 5
+    assert {row["scenario"] for row in rows_of(tmp_path / "ranking.csv")} == set(scenarios) - {
+        "forest"
+    }
+    assert len(list(tmp_path.glob("models/*"))) == len(scenarios) + 1  # the shared start
 
 
 def test_the_paper_study_reports_every_scenario(tmp_path):

@@ -10,13 +10,15 @@ import torch
 from helpers import events_of, same_weights
 
 import gammabridge
-from gammabridge import GammabridgeError, GammabridgeWarning
-from gammabridge.core.methods import ADAPTATIONS, BALANCERS
+from gammabridge import GammabridgeError
+from gammabridge.core.methods import ADAPTATIONS, BALANCERS, MODELS
 from gammabridge.datasets.batches import Batches, TrainingData
 from gammabridge.datasets.store import EventStore
 from gammabridge.io import layout
 from gammabridge.reconstruction.model_file import read_model
 from gammabridge.training import callbacks
+from gammabridge.training.config import Recipe
+from gammabridge.training.loop import fit
 from gammabridge.training.module import Learner, build_network
 
 
@@ -29,12 +31,28 @@ def train(small_source, tmp_path):
     return run
 
 
+@pytest.fixture(scope="module")
+def staged(small_source, small_target, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("staged")
+    source = EventStore.stage(folder / "source", map(events_of, small_source), labelled=True)
+    target = EventStore.stage(folder / "target", [events_of(small_target)], labelled=False)
+    return TrainingData(source, target)
+
+
 @pytest.mark.parametrize("balance", BALANCERS.names())
 @pytest.mark.parametrize("adapt", ADAPTATIONS.names())
-@pytest.mark.parametrize("backbone", ["compact", "physnet"])
-def test_every_backbone_method_and_balancer_combine(train, small_target, backbone, adapt, balance):
-    options = {"epochs": 0.015, "batch_size": 8, "validation_fraction": 0}
-    path = train(target=small_target, model=backbone, adapt=adapt, balance=balance, **options)
+@pytest.mark.parametrize("backbone", [name for name in MODELS.names() if name != "forest"])
+def test_every_backbone_method_and_balancer_combine(staged, tmp_path, backbone, adapt, balance):
+    options = {"steps": 2, "batch_size": 8, "validation_fraction": 0}
+    recipe = Recipe(model=backbone, adapt=adapt, balance=balance, **options)
+    trained = fit(recipe, staged, tmp_path / "checkpoint")
+    assert trained.history["training"][-1]["domain"] > 0
+    assert all(weights.isfinite().all() for weights in trained.network.parameters())
+
+
+@pytest.mark.parametrize("backbone", [name for name in MODELS.names() if name != "forest"])
+def test_every_backbone_is_stored_and_predicts(train, small_target, backbone):
+    path = train(target=small_target, model=backbone, adapt="cdann", steps=2, batch_size=8)
     assert read_model(path).header["history"]["training"][-1]["domain"] > 0
     assert gammabridge.load_model(path).predict(events_of(small_target)[:8]).is_valid.all()
 
@@ -63,7 +81,7 @@ def test_the_seed_fixes_the_model(train):
     assert not same_weights(first, train("c", seed=2))
 
 
-@pytest.mark.parametrize("adapt", ["dann", "deepjdot", "deepcoral"])
+@pytest.mark.parametrize("adapt", ["auto", "dann", "deepjdot", "deepcoral"])
 def test_target_labels_cannot_reach_the_model(train, small_target, tmp_path, adapt):
     scrambled, stripped = (shutil.copyfile(small_target, tmp_path / n) for n in ("s.h5", "t.h5"))
     with h5py.File(scrambled, "r+") as file:
@@ -81,7 +99,8 @@ def test_target_labels_cannot_reach_the_model(train, small_target, tmp_path, ada
 
 
 def test_an_interrupted_run_resumes_to_the_same_model(train, small_target, monkeypatch, tmp_path):
-    whole = train("whole", target=small_target)
+    options = {"target": small_target, "adapt": "cdann", "tune": True, "select": "estimate"}
+    whole = train("whole", **options)
     monkeypatch.setattr(callbacks, "CHECKPOINT_SECONDS", 0)
     steps, step = [], Learner.training_step
 
@@ -93,9 +112,9 @@ def test_an_interrupted_run_resumes_to_the_same_model(train, small_target, monke
 
     monkeypatch.setattr(Learner, "training_step", failing)
     with pytest.raises(MemoryError):
-        train(target=small_target)
+        train(**options)
     assert not (tmp_path / "model").exists()
-    resumed = train(target=small_target)
+    resumed = train(**options)
     assert steps[9] == 7
     assert same_weights(whole, resumed)
     assert read_model(whole).header["history"] == read_model(resumed).header["history"]
@@ -165,11 +184,13 @@ def test_unusable_data_is_named(train, small_source, data):
             train(**options)
 
 
-def test_by_default_a_target_is_matched_and_if_large_enough_adapted_to(train, small_target, data):
-    recipe = read_model(train("large", target=small_target)).header["recipe"]
-    assert (recipe["adapt"]["name"], recipe["match_noise"]) == ("cdann", "auto")
-    with pytest.warns(GammabridgeWarning, match="Only its noise is matched"):
-        small = train("small", target=data / "lstchain/real_run4192.h5")
+def test_a_target_too_small_to_adapt_on_is_refused_but_its_noise_can_be_matched(train, data):
+    real = data / "lstchain/real_run4192.h5"
+    with pytest.raises(
+        GammabridgeError, match="holds 16 shower events, and adaptation needs 1,000"
+    ):
+        train(target=real)
+    small = train(target=real, match_noise=True)
     assert read_model(small).header["training"]["added_noise"]["rate_pe"] > 1
 
 

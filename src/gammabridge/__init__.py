@@ -9,6 +9,7 @@ _HOME_OF = {
     "GammabridgeWarning": "core.errors",
     "demo": "workflows.demo",
     "detect": "workflows.detect",
+    "diagnose": "workflows.diagnose",
     "dl3": "workflows.dl3",
     "evaluate": "workflows.evaluate",
     "inspect": "workflows.inspect",

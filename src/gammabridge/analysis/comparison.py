@@ -23,7 +23,7 @@ def resampled_significances(finding: Finding) -> np.ndarray:
         near, is_in = run.keeping(is_near), np.column_stack([on, off])[is_near] < radius
         for draw, total in enumerate(totals, 1):
             total += np.searchsorted(_POISSON_STEPS, event_luck(near, draw)) @ is_in
-    return li_ma(*totals.T, np.full(_RESAMPLES, finding.counts().alpha))
+    return li_ma(totals[:, 0], totals[:, 1], np.full(_RESAMPLES, finding.counts().alpha))
 
 
 def ratios_to_first(findings: Sequence[Finding]) -> list[dict[str, float | None]]:

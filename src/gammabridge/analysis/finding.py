@@ -65,8 +65,9 @@ def find(runs: Sequence[Run], source: Position, search: Search) -> Finding:
     for run in runs:
         offset = offset_deg(run, source)
         if offset > MAX_OFFSET_DEG or not regions_that_fit(offset, search.radius, 1):
-            why = "too far" if offset > MAX_OFFSET_DEG else "with no room for an OFF region"
-            left_out[run.obs_id] = f"it points {offset:.2f}° from the source, {why}"
+            far = f"it points over {MAX_OFFSET_DEG}° from the source"
+            near = "it points so near the source that no OFF region fits"
+            left_out[run.obs_id] = far if offset > MAX_OFFSET_DEG else near
     usable = [run for run in runs if run.obs_id not in left_out]
     if not usable:
         nearest = min(runs, key=lambda run: offset_deg(run, source))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import astropy.units as u
 import numpy as np
@@ -40,7 +41,7 @@ def response_tables(
     kept, _, _ = np.histogram2d(
         events["true_energy"], events["true_source_fov_offset"], [true, offsets]
     )
-    rings = zip(field[:-1], field[1:], strict=True)
+    rings = pairwise(field)
     per_m2 = np.column_stack([thrown_per_m2(gammas.thrown, TRUE_EDGES_TEV, ring) for ring in rings])
     area = irf.effective_area(np.asarray(kept), np.where(per_m2 > 0, per_m2, np.inf), 1 * u.m**2)
     dispersion = irf.energy_dispersion(events, true, offsets, _MIGRATION_EDGES)

@@ -40,7 +40,7 @@ def sky_map(runs: Sequence[Run], source: Position, radius_deg: float) -> SkyMap:
     pixels = 2 * round(HALF_WIDTH_DEG / PIXEL_DEG) + 1
     centre = SkyCoord(*source, unit=u.deg)
     geometry = WcsGeom.create(npix=pixels, binsz=PIXEL_DEG, skydir=centre, proj="TAN")
-    grid = np.stack(np.mgrid[:pixels, :pixels][::-1], axis=-1).astype(float)
+    grid = np.indices((pixels, pixels), float).T  # (row, column, [x, y])
 
     def in_pixels(ra_deg: object, dec_deg: object) -> np.ndarray:
         return np.stack(geometry.wcs.wcs_world2pix(ra_deg, dec_deg, 0), axis=-1)
@@ -54,9 +54,7 @@ def sky_map(runs: Sequence[Run], source: Position, radius_deg: float) -> SkyMap:
         place = tuple(in_pixels(*run.pointing_deg).round())
         groups.setdefault(place, []).append(in_pixels(run.events.ra_deg, run.events.dec_deg))
     edges = np.arange(pixels + 1) - 0.5
-    counts = [
-        np.histogram2d(*np.concatenate(g).T[::-1], [edges, edges])[0] for g in groups.values()
-    ]
+    counts = [np.histogramdd(np.concatenate(g), [edges, edges])[0].T for g in groups.values()]
     offsets = [from_point(np.array(place)) for place in groups]
     exclusion_deg = max(_MIN_EXCLUSION_DEG, 2 * radius_deg)
     nearest_source = from_point(in_pixels(*source))

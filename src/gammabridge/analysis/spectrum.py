@@ -87,7 +87,9 @@ def stacked_dataset(
 def _fit(
     data: SpectrumDatasetOnOff, pivot: u.Quantity, is_curved: bool
 ) -> tuple[float, LogParabolaSpectralModel] | None:
-    model = LogParabolaSpectralModel(amplitude=f"1e-10 {FLUX_UNIT}", reference=pivot, alpha=2.3, beta=0)
+    model = LogParabolaSpectralModel(
+        amplitude=f"1e-10 {FLUX_UNIT}", reference=pivot, alpha=2.3, beta=0
+    )
     model.beta.frozen = not is_curved
     data.models = [SkyModel(model, name="source")]
     is_safe = data.mask_safe.data

@@ -234,6 +234,17 @@ def evaluate(
 
 
 @app.command()
+def diagnose(
+    model: Path,
+    files: Annotated[list[Path], Argument(help="DL1 files, or folders of them.")],
+    out: OutFolder,
+    overwrite: Overwrite = False,
+) -> None:
+    """Say for each run whether the model can be trusted on it, and if not, what to do."""
+    print(gammabridge.diagnose(**locals()))
+
+
+@app.command()
 def irf(
     files: Annotated[list[Path], Argument(help="Simulated gammas and protons, as DL1 or DL2.")],
     out: OutFolder,
@@ -305,6 +316,9 @@ def night(
     min_intensity_pe: MinIntensity = None,
     light_scale: LightScale = None,
     source_name: SourceName = None,
+    keep_failed: Annotated[
+        bool, Option("--keep-failed", help="Also use the runs that fail their diagnosis.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Go from DL1 subruns to DL3, a detection and a spectrum. A rerun does only what is new."""

@@ -1,5 +1,6 @@
 """Strict configuration: pydantic over YAML, with errors that a user can act on."""
 
+import re
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from gammabridge.core.errors import GammabridgeError, suggest
 from gammabridge.core.files import PathLike, existing_file
 from gammabridge.core.registry import Registry
 
-MAX_CONFIG_BYTES = 1_000_000
+MAX_CONFIG_BYTES, MAX_CONFIG_VALUES = 1_000_000, 100_000
 
 
 class Config(BaseModel):
@@ -71,6 +72,18 @@ def method_config(registry: Registry, resolved: dict[str, Any]) -> Any:
 
 
 class _Loader(yaml.SafeLoader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        # Aliases can make a few lines stand for billions of values, or for themselves.
+        waiting, count = [node], 0
+        while waiting:
+            part, count = waiting.pop(), count + 1
+            if isinstance(part, yaml.CollectionNode):
+                is_mapping = isinstance(part, yaml.MappingNode)
+                waiting += [n for pair in part.value for n in pair] if is_mapping else part.value
+            if count + len(waiting) > MAX_CONFIG_VALUES:
+                raise yaml.YAMLError(f"it stands for over {MAX_CONFIG_VALUES:,} values")
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         # PyYAML would keep the last of two equal keys without a word.
         seen = set()
@@ -84,13 +97,19 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+# YAML 1.1 takes 1e-3 and 1e4 for text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
+)
+
+
 def read_yaml(path: PathLike) -> dict[str, Any]:
     file = existing_file(path)
     if file.stat().st_size > MAX_CONFIG_BYTES:
         raise GammabridgeError(f"{file} is over 1 MB, too large for a config. Is it a data file?")
     try:
         values = yaml.load(file.read_bytes(), _Loader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         cause = " ".join(str(error).split())
         raise GammabridgeError(f"{file} is not valid YAML: {cause}") from None
     if not isinstance(values, dict | None):

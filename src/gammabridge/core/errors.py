@@ -11,6 +11,10 @@ class GammabridgeError(Exception):
     """A problem that the user can fix. The message names the file, the cause and the remedy."""
 
 
+class OutputError(GammabridgeError):
+    """The disk is at fault, not an input, so there is no point in going on with the others."""
+
+
 class GammabridgeWarning(UserWarning):
     """Something that the user should know about a result that is still usable."""
 

@@ -1,14 +1,15 @@
 """Lists of input files, and outputs that appear whole or not at all."""
 
 import fcntl
+import glob
 import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gammabridge.core.errors import GammabridgeError
+from gammabridge.core.errors import GammabridgeError, OutputError
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -69,15 +70,22 @@ def claim_output(path: PathLike, overwrite: bool, inputs: Iterable[Path] = ()) -
 @contextmanager
 def atomic_output(path: Path) -> Iterator[Path]:
     """Yield a hidden path beside `path`, which takes its place only if the block succeeds."""
-    partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
+    stem = f".{path.name[:50]}"
+    partial = path.with_name(f"{stem}.{secrets.token_hex(4)}.partial")
     try:
-        yield partial
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        for other in path.parent.glob(f"{glob.escape(stem)}.????????.partial"):
+            with suppress(OSError), other.open("rb") as left:
+                fcntl.flock(left, fcntl.LOCK_EX | fcntl.LOCK_NB)  # free, so its writer was killed
+                other.unlink()
+        with partial.open("xb") as held:
+            with suppress(OSError):  # some network file systems have no locks
+                fcntl.flock(held, fcntl.LOCK_EX)
+            yield partial
+            os.fsync(held.fileno())
+            partial.replace(path)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
-        raise GammabridgeError(
+        raise OutputError(
             f"Cannot write {path}: {cause}. Check the free space and permissions."
         ) from error
     finally:

@@ -12,7 +12,8 @@ from gammabridge.core.events import Sky
 from gammabridge.core.files import write_bytes
 from gammabridge.core.parallel import ordered_map
 from gammabridge.core.provenance import digest_of
-from gammabridge.datasets.optics_fit import OpticsFit, TooFewShowersError, fit_optics, shapes
+from gammabridge.datasets.moments import TooFewShowersError, shapes
+from gammabridge.datasets.optics_fit import OpticsFit, fit_optics
 from gammabridge.datasets.store import EventStore
 from gammabridge.image.noise import Noise, typical_noise
 from gammabridge.image.tuning import Optics, Tuning
@@ -82,12 +83,14 @@ def _fit(
     truth = source.header.labels()
     is_fit = _not_noisier(source, max(map(typical_noise, tuning.skies), key=lambda n: n.std_pe))
     protons, gammas = (np.flatnonzero(is_fit & (truth.is_gamma == kind)) for kind in (False, True))
-    rows = np.sort(np.append(_spread(protons, FITTED_EVENTS), _spread(gammas, _FITTED_GAMMAS)))
+    rows = np.sort(
+        np.append(spread_rows(protons, FITTED_EVENTS), spread_rows(gammas, _FITTED_GAMMAS))
+    )
 
     def retaken(scale: float, spill: float) -> np.ndarray:
         return _shapes(source, rows, replace(tuning, optics=Optics(scale, spill)))
 
-    seen = _shapes(target, _spread(np.arange(len(target)), FITTED_EVENTS), None)
+    seen = _shapes(target, spread_rows(np.arange(len(target)), FITTED_EVENTS), None)
     try:
         return fit_optics(seen, retaken, truth.energy_tev[rows], truth.is_gamma[rows], light_scale)
     except TooFewShowersError:
@@ -105,7 +108,7 @@ def _not_noisier(source: EventStore, target: Noise) -> np.ndarray:
     return is_quiet | (is_quiet[~source.header.labels().is_gamma].mean() < 0.2)
 
 
-def _spread(rows: np.ndarray, most: int) -> np.ndarray:
+def spread_rows(rows: np.ndarray, most: int) -> np.ndarray:
     return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int)]
 
 

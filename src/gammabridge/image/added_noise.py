@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numba import njit
 
+from gammabridge.core.draws import POOL, pool_starts
 from gammabridge.core.events import EventBatch, Pedestal, Skies, Sky
-from gammabridge.image.draws import POOL, pool_starts
 from gammabridge.image.noise import FADE_WIDTHS, MEAN_FADE, Noise
 
 

@@ -11,7 +11,7 @@ from numba import njit
 
 from gammabridge.core.events import EventBatch, Pedestal, Sky
 from gammabridge.instrument.lattice import lattice_of
-from gammabridge.instrument.pedestals import has_reduced_volume
+from gammabridge.instrument.pedestals import as_in_images, has_reduced_volume
 
 MIN_WIDTH_PE = 0.2
 # The extractor's bias fades as a pixel's own pulse rises out of the noise. Fading it between these
@@ -22,9 +22,6 @@ MEAN_FADE = 0.94  # of pixels that hold only noise
 _BINS, _BINS_PER_PE, _LOWEST_PE = 512, 8, -16
 _OUTLIER_SIGMAS = 6.0
 _SHOWER_SIGMAS, _SHOWER_RINGS, _COINCIDENCE_NS = 3.0, 4, 3.0
-# lstchain's monitoring integrates 12 fixed samples; images take 8 around each pixel's peak.
-# Lines from the first's width to the second's width and bias, fitted to simulated waveforms.
-_IMAGE_STD, _IMAGE_MEAN = (0.635, 0.235), (0.86, 0.19)
 
 
 class Noise(NamedTuple):
@@ -110,8 +107,7 @@ def noise_beside_showers(events: EventBatch) -> Noise:
 
 
 def noise_of_monitoring(monitored: Pedestal) -> Noise:
-    window_std = float(np.nanmedian(monitored.std_pe))
-    return Noise(*(slope * window_std + offset for slope, offset in (_IMAGE_MEAN, _IMAGE_STD)))
+    return typical_noise(Sky(as_in_images(monitored)))
 
 
 def _median_noise(charge: np.ndarray, is_usable: np.ndarray) -> Noise:

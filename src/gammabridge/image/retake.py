@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numba import njit
 
-from gammabridge.image.draws import POOL
+from gammabridge.core.draws import POOL
 from gammabridge.image.noise import FADE_WIDTHS, MEAN_FADE
 
 # An extractor that follows the peak reads the highest of several windows, so a brighter sky

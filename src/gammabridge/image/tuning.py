@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from gammabridge.core.draws import pool_starts
 from gammabridge.core.events import EventBatch, Pedestal, Skies, Sky
-from gammabridge.image.draws import pool_starts
 from gammabridge.image.hillas import X, Y, image_parameters
 from gammabridge.image.noise import Noise, noise_of_each, typical_noise
 from gammabridge.image.retake import noise_pool, retake

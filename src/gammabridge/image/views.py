@@ -76,8 +76,8 @@ def view_events(name: str, events: EventBatch, airmass_range: tuple[float, float
         skies = events.known_skies().in_use()
         widths = np.array([np.append(sky.pedestal().std_pe, 0) for sky in skies.known], np.float32)
         zoom = view.context[:, _ZOOM] / 3 + 1 if is_aligned else np.ones(len(events), np.float32)
-        rulers = (_ALONG_DEG, _ACROSS_DEG) if is_aligned else (grid_deg, grid_deg)
-        frame = view.origin_deg, view.axes * zoom[:, None, None], *rulers
+        rows, columns = (_ALONG_DEG, _ACROSS_DEG) if is_aligned else (grid_deg, grid_deg)
+        frame = view.origin_deg, view.axes * zoom[:, None, None], rows, columns
         _sample_noise(np.log1p(widths) - 0.7, skies.index, lattice, *frame, view.images)
     airmass = np.clip(log_airmass(events.pointing_alt_rad), *airmass_range)
     view.context[:, AIRMASS] = _AIRMASS_GAIN * (airmass - np.mean(airmass_range))

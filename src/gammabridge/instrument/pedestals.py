@@ -1,12 +1,19 @@
 """Each pixel's noise, from a sample of one run's images."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from gammabridge.core.events import ROUNDED_TO_ZERO_PE, Pedestal, Sky
+from gammabridge.core.errors import GammabridgeError
+from gammabridge.core.events import ROUNDED_TO_ZERO_PE, Camera, EventBatch, Pedestal, Sky
+from gammabridge.instrument.lattice import pixel_order
 
 SAMPLE_EVENTS = 200
 
 _MAX_EMPTY_SHARE = 0.6
+# lstchain's monitoring integrates 12 fixed samples; images take 8 around each pixel's peak.
+# Lines from the first's width to the second's width and bias, fitted to simulated waveforms.
+_IMAGE_STD, _IMAGE_MEAN = (0.635, 0.235), (0.86, 0.19)
 _FAINT_SHARE = 0.7  # the other images' showers light too much of the camera
 _CLIP_WIDTHS = 5.0  # above the median, in distances to the 16% quantile: showers, not noise
 _SIGNIFICANCE = 4.5  # a pixel keeps its own noise if that is this many errors from the camera's
@@ -22,6 +29,26 @@ def reordered(sky: Sky, order: np.ndarray | None) -> Sky:
         return sky
     parts = (sky.in_images, sky.monitored)
     return Sky(*(part and Pedestal(part.mean_pe[order], part.std_pe[order]) for part in parts))
+
+
+def in_camera(events: EventBatch, camera: Camera) -> EventBatch:
+    """Images and skies in the pixel order of `camera`, which must be the same telescope's."""
+    order = pixel_order(events.camera, camera)
+    if order is None:
+        raise GammabridgeError(f"{events.camera} and {camera} cannot be used together.")
+    if (np.diff(order) == 1).all():
+        return replace(events, camera=camera)
+    charge, time = (image.take(order, axis=1) for image in events.images())
+    skies = events.skies and events.skies.in_use()
+    skies = skies and replace(skies, known=tuple(reordered(sky, order) for sky in skies.known))
+    return replace(events, camera=camera, charge_pe=charge, peak_time_ns=time, skies=skies)
+
+
+def as_in_images(monitored: Pedestal) -> Pedestal:
+    """An unusable pixel gets the camera's typical values."""
+    window = np.where(np.isnan(monitored.std_pe), np.nanmedian(monitored.std_pe), monitored.std_pe)
+    lines = _IMAGE_MEAN, _IMAGE_STD
+    return Pedestal(*((slope * window + offset).astype(np.float32) for slope, offset in lines))
 
 
 def pedestal_of(charge_pe: np.ndarray) -> Pedestal | None:

@@ -12,6 +12,8 @@ from gammabridge.instrument.lattice import pixel_order
 from gammabridge.io import layout
 from gammabridge.io.tables import Table, text
 
+MAX_PIXELS, MAX_TELESCOPES = 20_000, 500
+
 _MAX_CAMERA_RADIUS_M = 20.0
 _MIN_EARTH_RADIUS_M = 6.3e6
 
@@ -27,6 +29,10 @@ class Telescope:
 
 def read_telescopes(file: h5py.File) -> dict[int, Telescope]:
     array, optics = Table(file, layout.LAYOUT), Table(file, layout.OPTICS)
+    if max(len(array), len(optics)) > MAX_TELESCOPES:
+        raise GammabridgeError(
+            f"{file.filename} describes over {MAX_TELESCOPES} telescopes, the limit."
+        )
     rows, optics_rows = array.rows(), optics.rows()
     positions = np.column_stack([array.convert(rows, f"pos_{axis}", "m") for axis in "xyz"])
     kinds: dict[tuple[str, int], tuple[Camera, float, bool]] = {}
@@ -68,6 +74,11 @@ def _optics_index(array: Table, row: np.void, optics: Table, optics_rows: np.nda
 
 
 def _camera(name: str, geometry: Table, optics: Table, row: np.void) -> tuple[Camera, float, bool]:
+    if len(geometry) > MAX_PIXELS:
+        raise GammabridgeError(
+            f"{geometry.file_name} describes a camera of {len(geometry):,} pixels, over the limit "
+            f"of {MAX_PIXELS:,}."
+        )
     pixels = geometry.rows()
     usual = "mm" if np.abs(pixels["pix_x"]).max(initial=0) > _MAX_CAMERA_RADIUS_M else "m"
     x, y = (geometry.convert(pixels, axis, "m", usual).astype(float) for axis in ("pix_x", "pix_y"))

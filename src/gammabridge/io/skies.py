@@ -13,7 +13,13 @@ from gammabridge.core.events import (
     Skies,
     Sky,
 )
-from gammabridge.instrument.pedestals import SAMPLE_EVENTS, pedestal_of
+from gammabridge.instrument.pedestals import (
+    SAMPLE_EVENTS,
+    as_in_images,
+    has_reduced_volume,
+    pedestal_of,
+)
+from gammabridge.instrument.reduced import pedestal_of_rims
 
 MIN_PEDESTAL_EVENTS = 20
 
@@ -45,16 +51,26 @@ class RunSkies:
             types = self._header.event_type[rows]
             pedestals = rows[np.isin(types, SKY_PEDESTAL_TYPES)]
             showers = rows[np.isin(types, SHOWER_TYPES)]
-            found = None
-            if len(pedestals) >= MIN_PEDESTAL_EVENTS:
-                found = self._measure(spread(pedestals))
-            if found is None:
-                found = self._measure(_stretches(showers))
-            self._known[run] = Sky(found, self._monitored(run))
+            monitored = self._monitored(run)
+            self._known[run] = Sky(self._measure(pedestals, showers, monitored), monitored)
         return self._known[run]
 
-    def _measure(self, rows: np.ndarray) -> Pedestal | None:
-        return pedestal_of(self._images_at(rows).images()[0]) if len(rows) else None
+    def _measure(
+        self, pedestals: np.ndarray, showers: np.ndarray, monitored: Pedestal | None
+    ) -> Pedestal | None:
+        """By the most direct route that the run allows."""
+        if len(pedestals) >= MIN_PEDESTAL_EVENTS:
+            found = pedestal_of(self._images_at(spread(pedestals)).images()[0])
+            if found is not None:
+                return found
+        if not len(showers):
+            return None
+        events = self._images_at(stretches(showers, SAMPLE_EVENTS))
+        charge, _ = events.images()
+        if not has_reduced_volume(charge).mean() > 0.5:
+            return pedestal_of(charge)
+        # The images that reduction leaves whole are the largest showers, so they are no help.
+        return pedestal_of_rims(events) or (monitored and as_in_images(monitored))
 
     def _rows_of(self, run: int) -> np.ndarray:
         """In the order of their ids."""
@@ -70,6 +86,6 @@ def spread(rows: np.ndarray) -> np.ndarray:
     return rows[:: -(-len(rows) // SAMPLE_EVENTS)]
 
 
-def _stretches(rows: np.ndarray) -> np.ndarray:
-    length = SAMPLE_EVENTS // _STRETCHES
+def stretches(rows: np.ndarray, most: int) -> np.ndarray:
+    length = -(-most // _STRETCHES)
     return np.concatenate([part[:length] for part in np.array_split(rows, _STRETCHES)])

@@ -9,6 +9,7 @@ import numpy as np
 
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import ROUNDED_TO_ZERO_PE, SKY_PEDESTAL_TYPES, EventBatch, Pedestal
+from gammabridge.instrument.reduced import refilled
 from gammabridge.io.joins import NO_ROW, EventIndex
 from gammabridge.io.skies import MIN_PEDESTAL_EVENTS, RunSkies, spread
 from gammabridge.io.tables import Table
@@ -54,9 +55,16 @@ class TelescopeStream:
     def read(self, start: int, count: int = BATCH_EVENTS) -> tuple[np.ndarray, EventBatch]:
         """Stored rows from `start` on: their rows in `header`, and the events. Thread-safe."""
         rows, events = self._read(start, count)
+        return rows, self._completed(events)
+
+    def at(self, rows: np.ndarray) -> EventBatch:
+        """The events at these rows of `header`, less those that the file has no image of."""
+        return self._completed(self._at(rows))
+
+    def _completed(self, events: EventBatch) -> EventBatch:
         if not self.has_images:
-            return rows, events
-        return rows, replace(events, skies=self.skies.of_events(events.obs_id))
+            return events
+        return refilled(replace(events, skies=self.skies.of_events(events.obs_id)))
 
     def batches(self, share: float = 1.0) -> Iterator[EventBatch]:
         """All events, or about `share` of them in stretches spread over the file."""
@@ -82,7 +90,6 @@ class TelescopeStream:
         return events if len(events) >= MIN_PEDESTAL_EVENTS else None
 
     def _at(self, rows: np.ndarray) -> EventBatch:
-        """The events at these rows of `header`, less those that the file has no image of."""
         if len(self) == len(self.header):
             found, events = self._read_stored(rows)
             if np.array_equal(found, rows):

@@ -51,13 +51,7 @@ class OutputFile(h5py.File):
 
 @contextmanager
 def create_hdf5(path: Path) -> Iterator[OutputFile]:
-    with atomic_output(path) as partial, writing_hdf5(partial) as file:
-        yield file
-
-
-@contextmanager
-def writing_hdf5(partial: Path) -> Iterator[OutputFile]:
-    with _Stream(partial, "w+") as stream:
+    with atomic_output(path) as partial, _Stream(partial, "w+") as stream:
         file = OutputFile(stream)
         try:
             with file:

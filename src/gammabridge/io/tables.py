@@ -16,10 +16,13 @@ from h5py import h5s, h5t
 from gammabridge.core.errors import GammabridgeError
 
 MAX_ROWS = 12_000_000  # a whole 20-minute run at the top trigger rate is under 10 million
+MAX_ROW_BYTES = 4 << 20  # and 64 times that for a chunk
+MAX_READ_BYTES = 512 << 20  # of a table that is read whole, or of one batch
 TAI_MINUS_UTC_S = 37.0  # since 2017, before LST-1's first light
 
 _UNIX_EPOCH_MJD = 40587.0
 _PIECE_BYTES = 1 << 24
+_MAX_CELL_BYTES = 512  # one flag for each telescope of the largest array
 # For each unit that we ask for, the size of the units that files use.
 _SIZE_IN = {
     "m": {"m": 1, "cm": 1e-2, "mm": 1e-3, "km": 1e3},
@@ -51,7 +54,7 @@ def reading(path: Path | str) -> Iterator[None]:
     """HDF5 reports a broken part only when it is reached, and under several names."""
     try:
         yield
-    except (OSError, RuntimeError, KeyError) as error:
+    except (OSError, RuntimeError, KeyError, UnicodeError) as error:
         raise damaged(path) from error
 
 
@@ -74,6 +77,14 @@ class Table:
                 f"{file.filename} has {len(dataset):,} rows in {path}, over the limit of "
                 f"{MAX_ROWS:,}. Give the files that it was merged from."
             )
+        widest = max(
+            dataset.dtype.itemsize, dataset.dtype.itemsize * (dataset.chunks or (1,))[0] // 64
+        )
+        if widest > MAX_ROW_BYTES:
+            raise GammabridgeError(
+                f"{file.filename} has rows or chunks in {path} that are far larger than any "
+                f"camera's ({dataset.dtype.itemsize:,} bytes a row). Is it a DL1 file?"
+            )
         self.dataset, self._length = dataset, len(dataset)
         self.dtype = _with_booleans(dataset)
         self.names: tuple[str, ...] = dataset.dtype.names
@@ -93,6 +104,11 @@ class Table:
 
     def rows(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         stop = len(self) if stop is None else min(stop, len(self))
+        if (stop - start) * self.dtype.itemsize > MAX_READ_BYTES:
+            raise GammabridgeError(
+                f"{self.file_name} has {len(self):,} rows of {self.dtype.itemsize:,} bytes in "
+                f"{self.path}, far more than any telescope needs. Is it a DL1 file?"
+            )
         rows = np.empty(max(stop - start, 0), self.dtype)
         with reading(self.file_name):
             if self.dtype.hasobject:
@@ -109,6 +125,8 @@ class Table:
     def columns(self, *names: str) -> dict[str, np.ndarray]:
         """Whole columns, in one pass, without holding the others in memory."""
         dtypes = {name: self.dtype[self.first_of(name)] for name in names}
+        for name in (name for name, dtype in dtypes.items() if dtype.itemsize > _MAX_CELL_BYTES):
+            raise GammabridgeError(f"{self.file_name}: '{name}' in {self.path} is not a number.")
         columns = {name: np.empty(len(self), dtype) for name, dtype in dtypes.items()}
         start = 0
         for piece in self.pieces():

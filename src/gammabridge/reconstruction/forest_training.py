@@ -1,6 +1,6 @@
 """From labelled events to a forest's model file."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -11,7 +11,7 @@ from pydantic import model_validator
 
 from gammabridge.core.config import Config, method_config, within
 from gammabridge.core.errors import GammabridgeError
-from gammabridge.core.events import EventBatch
+from gammabridge.core.events import Camera, EventBatch
 from gammabridge.core.methods import MODELS
 from gammabridge.core.parallel import ordered_map, usable_cores
 from gammabridge.core.progress import note, progress_bar
@@ -21,8 +21,10 @@ from gammabridge.image.cleaning import BOUNDARY_PE, PEDESTAL_SIGMAS, PICTURE_PE
 from gammabridge.image.hillas import image_parameters
 from gammabridge.image.noise import is_volume_reduced, noise_beside_showers
 from gammabridge.instrument import frames
+from gammabridge.instrument.pedestals import in_camera
 from gammabridge.reconstruction.forest import POINTING, REGRESSIONS, ellipses, with_regressions
-from gammabridge.reconstruction.model_file import write_model
+from gammabridge.reconstruction.model_file import new_model, write_model
+from gammabridge.reconstruction.reference import GAMMAS, PROTONS, with_reference
 from gammabridge.reconstruction.trees import Trees
 from gammabridge.reconstruction.validity import SAMPLE_EVENTS, Validity
 from gammabridge.training.config import Recipe
@@ -53,15 +55,19 @@ def train_forest(
     added_noise: AddedNoise | None,
     out: Path,
     provenance: dict[str, Any],
+    sampler: Callable[[float], Iterable[EventBatch]] | None = None,
 ) -> None:
+    """`sampler` reads that share of the events again, for what `diagnose` compares with."""
     config: Forest = method_config(MODELS, recipe.model)
     stream = iter(batches)
     first = list(islice(stream, 1))
-    if first and first[0].charge_pe is not None:
+    if not first:
+        raise GammabridgeError("The files hold no shower events to train on. Give other files.")
+    if first[0].charge_pe is not None:
         sample = first[0][:_NOISE_EVENTS]
         config = _raised_above_noise(config, added_noise.apply(sample) if added_noise else sample)
         recipe = recipe.changed(model={"name": "forest", **config.model_dump()})
-    events, samples = _parametrise(chain(first, stream), config, added_noise)
+    events, samples = _parametrise(chain(first, stream), first[0].camera, config, added_noise)
     found = ellipses(events, image_parameters(events), config.min_intensity_pe)
     events, features = events[found.rows], found.features
     truth = events.labels()
@@ -101,7 +107,12 @@ def train_forest(
         "provenance": provenance,
     }
     arrays = {f"{n}.{key}": a for n, trees in forests.items() for key, a in vars(trees).items()}
-    write_model(out, header, events.camera, arrays)
+    model = new_model(out, header, events.camera, arrays)
+    if sampler is not None and samples:
+        share = min(max(PROTONS / (~is_gamma).sum(), GAMMAS / is_gamma.sum()), 1)
+        skies = [sky for sample in samples if sample.skies for sky in sample.skies.in_use().known]
+        model = with_reference(model, sampler(share), skies, None)
+    write_model(model)
 
 
 def _raised_above_noise(config: Forest, sample: EventBatch) -> Forest:
@@ -118,7 +129,7 @@ def _raised_above_noise(config: Forest, sample: EventBatch) -> Forest:
 
 
 def _parametrise(
-    batches: Iterable[EventBatch], config: Forest, added_noise: AddedNoise | None
+    batches: Iterable[EventBatch], camera: Camera, config: Forest, added_noise: AddedNoise | None
 ) -> tuple[EventBatch, list[EventBatch]]:
     """All events as parameters, and a sample of them as images if they have any."""
 
@@ -126,7 +137,8 @@ def _parametrise(
         events = added_noise.apply(events) if added_noise else events
         parameters = image_parameters(events, config.picture_pe, config.boundary_pe)
         first = replace(events[np.arange(min(len(events), 16))], parameters=None)
-        return replace(events.without_images(), parameters=parameters), first
+        first = in_camera(first, camera) if first.charge_pe is not None else first
+        return replace(events.without_images(), parameters=parameters, skies=None), first
 
     parts: list[EventBatch] = []
     firsts: list[EventBatch] = []
@@ -142,8 +154,6 @@ def _parametrise(
             firsts.append(first)
         if 8 * len(firsts) > SAMPLE_EVENTS:
             firsts, stride = firsts[::2], 2 * stride
-    if not n_events:
-        raise GammabridgeError("The files hold no shower events to train on. Give other files.")
     return EventBatch.concatenate(parts), [EventBatch.concatenate(firsts)] if firsts else []
 
 

@@ -38,15 +38,20 @@ class ModelFile:
         return {key.removeprefix(prefix): value for key, value in arrays if key.startswith(prefix)}
 
 
-def write_model(
+def new_model(
     path: Path, header: dict[str, Any], camera: Camera, arrays: dict[str, np.ndarray]
-) -> None:
+) -> ModelFile:
+    """In memory. It has no checksum until it is written."""
     optics = {key: value for key, value in vars(camera).items() if not key.startswith("pixel_")}
-    text = json.dumps({_VERSION: FORMAT_VERSION, **header, "camera": optics})
     arrays = {_PIXELS: np.stack([camera.pixel_x_m, camera.pixel_y_m]), **arrays}
-    arrays = {key: np.require(array, requirements="C") for key, array in arrays.items()}
+    return ModelFile(path, {_VERSION: FORMAT_VERSION, **header, "camera": optics}, arrays, "")
+
+
+def write_model(model: ModelFile) -> None:
+    text = json.dumps(model.header)
+    arrays = {key: np.require(array, requirements="C") for key, array in model.arrays.items()}
     metadata = {_VERSION: str(FORMAT_VERSION), _HEADER: text, _CHECKSUM: _checksum(text, arrays)}
-    write_bytes(path, save(arrays, metadata))
+    write_bytes(model.path, save(arrays, metadata))
 
 
 def read_model(path: PathLike) -> ModelFile:
@@ -69,7 +74,12 @@ def read_model(path: PathLike) -> ModelFile:
         raise GammabridgeError(f"{file} is damaged, or is not a model file. {remedy}") from error
     if metadata.get(_CHECKSUM) != _checksum(metadata[_HEADER], arrays):
         raise GammabridgeError(f"{file} is damaged: its checksum does not match. {remedy}")
-    return ModelFile(file, json.loads(metadata[_HEADER]), arrays, metadata[_CHECKSUM])
+    try:
+        model = ModelFile(file, dict(json.loads(metadata[_HEADER])), arrays, metadata[_CHECKSUM])
+        str(model.camera), model.header["kind"], model.header["recipe"]["model"]["name"]
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise GammabridgeError(f"{file} is damaged: its header is incomplete. {remedy}") from error
+    return model
 
 
 def _checksum(header: str, arrays: dict[str, np.ndarray]) -> str:

@@ -1,6 +1,7 @@
 """From staged events to a network's model file."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,21 @@ import numpy as np
 
 from gammabridge.core.config import method_config
 from gammabridge.core.errors import GammabridgeError
+from gammabridge.core.events import EventBatch
 from gammabridge.core.methods import MODELS
 from gammabridge.core.progress import note
 from gammabridge.datasets.batches import TrainingData
 from gammabridge.datasets.split import point_differently, require_both_classes
-from gammabridge.datasets.tuning import darkest_sky, tuning_to
+from gammabridge.datasets.store import EventStore
+from gammabridge.datasets.tuning import darkest_sky, spread_rows, tuning_to
 from gammabridge.image.noise import typical_noise
 from gammabridge.image.tuning import Tuning
 from gammabridge.image.views import log_airmass
 from gammabridge.instrument.lattice import same_telescope
-from gammabridge.reconstruction.model_file import ModelFile, write_model
+from gammabridge.instrument.pedestals import in_camera
+from gammabridge.reconstruction.model_file import ModelFile, new_model, write_model
 from gammabridge.reconstruction.network_torch import network_arrays, weights_of
+from gammabridge.reconstruction.reference import GAMMAS, PROTONS, with_reference
 from gammabridge.reconstruction.validity import SAMPLE_EVENTS, Validity
 from gammabridge.training.config import Recipe
 from gammabridge.training.loop import fit
@@ -32,13 +37,16 @@ def train_network(
     out: Path,
     provenance: dict[str, Any],
     start: ModelFile | None = None,
+    is_diagnosable: bool = True,
 ) -> None:
     """`data` brings any plain or matched noise; the tuning that the recipe asks for is added."""
     config, source = method_config(MODELS, recipe.model), data.source.header
     _require_fit_source(recipe, data, start)
     target_events = len(data.target or ())
     data, fitted = _with_tuning(recipe, data)
-    trained = fit(recipe, data, checkpoint, f"Training {out.stem}", start and weights_of(start))
+    trained = fit(
+        recipe, data, checkpoint, f"Training {out.stem}", weights_of(start) if start else None
+    )
     seen = data.source.sample(SAMPLE_EVENTS)
     samples = [data.changes.apply(seen) if data.changes else seen]
     if data.target is not None:
@@ -69,7 +77,21 @@ def train_network(
         "history": trained.history,
         "provenance": provenance,
     }
-    write_model(out, header, source.camera, network_arrays(trained.network, config.full_view))
+    model = new_model(out, header, source.camera, network_arrays(trained.network, config.full_view))
+    if is_diagnosable:
+        seen_skies = (in_camera(s, source.camera).known_skies().in_use().known for s in samples)
+        skies = [sky for known in seen_skies for sky in known]
+        model = with_reference(
+            model, _reference_events(data.source), skies, tuning.optics if tuning else None
+        )
+    write_model(model)
+
+
+def _reference_events(source: EventStore) -> Iterator[EventBatch]:
+    is_gamma = source.header.labels().is_gamma
+    for is_member, most in ((~is_gamma, PROTONS), (is_gamma, GAMMAS)):
+        rows = spread_rows(np.flatnonzero(is_member), most)
+        yield from map(source.take, np.array_split(rows, -(-len(rows) // 512)))
 
 
 def _require_fit_source(recipe: Recipe, data: TrainingData, start: ModelFile | None) -> None:

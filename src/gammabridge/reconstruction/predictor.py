@@ -68,7 +68,9 @@ def _check(
     if model.needs_images:
         dl1.require_images(stream)
     dl1.require_pointing(stream)
-    mismatches = model.validity.mismatches(stream.header, change(stream.sample(_CHECKED_EVENTS)))
+    mismatches = model.validity.mismatches(
+        stream.header, change(stream.sample(_CHECKED_EVENTS)), model.needs_images
+    )
     if mismatches and mismatches[0].is_severe and not extrapolate:
         raise GammabridgeError(
             f"{dl1.path} cannot be reconstructed with {model.file.path.name}: "

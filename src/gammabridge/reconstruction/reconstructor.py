@@ -7,7 +7,7 @@ from importlib import import_module
 import numpy as np
 
 from gammabridge.core.errors import GammabridgeError, suggest
-from gammabridge.core.events import EventBatch, Predictions
+from gammabridge.core.events import SHOWER, EventBatch, Pedestal, Predictions, Skies, Sky
 from gammabridge.core.files import PathLike
 from gammabridge.instrument.lattice import same_telescope
 from gammabridge.reconstruction.model_file import ModelFile, read_model
@@ -49,6 +49,22 @@ class Reconstructor:
             getattr(predictions, name)[is_invalid] = np.nan
         return predictions
 
+    def features(self, events: EventBatch) -> np.ndarray:
+        """What the model has learned to see in each event. Only networks have any."""
+        return np.zeros((len(events), 0), np.float32)
+
+    def try_out(self) -> None:
+        """Reconstruct a made-up event, so that a broken model fails now and not in a long job."""
+        noise = np.ones(self.camera.n_pixels, np.float32)
+        skies, zero = Skies.alike(Sky(Pedestal(noise, noise)), 1), np.zeros(1, np.int64)
+        charge = noise[None] + 30 * (np.abs(self.camera.pixel_x_m) < 0.1)
+        images, one = (charge.astype(np.float32), noise[None].copy()), np.ones(1)
+        events = EventBatch(zero, zero, zero + SHOWER, one, one, one, self.camera, *images)
+        events = replace(events, skies=skies)
+        self.predict(events)
+        self.validity.mismatches(events, events, self.needs_images)
+        dict(self.file.header["recipe"]), dict(self.file.header["training"])
+
     def _predict_showers(self, events: EventBatch) -> Predictions:
         raise NotImplementedError
 
@@ -57,10 +73,23 @@ def load_model(path: PathLike, backend: str = "onnx") -> Reconstructor:
     """Open a model file. `backend` runs a network: `torch` is the reference, and uses a GPU."""
     if backend not in BACKENDS:
         raise GammabridgeError(f"Unknown back end '{backend}'. {suggest(backend, BACKENDS)}")
-    file = read_model(path)
-    kind = file.header["kind"]
+    return reconstructor_of(read_model(path), backend)
+
+
+def reconstructor_of(file: ModelFile, backend: str = "onnx") -> Reconstructor:
+    kind = str(file.header.get("kind"))
     if kind not in _KINDS:
         raise GammabridgeError(f"{file.path} holds a '{kind}' model. Upgrade gammabridge.")
     module = import_module(f"gammabridge.reconstruction.{kind}")
     reconstructor: Callable[[ModelFile, str], Reconstructor] = getattr(module, _KINDS[kind])
-    return reconstructor(file, backend)
+    try:
+        model = reconstructor(file, backend)
+        model.try_out()
+    except GammabridgeError:
+        raise
+    except Exception as error:  # a header can be wrong in any way, and ONNX has errors of its own
+        raise GammabridgeError(
+            f"{file.path} is damaged, or from a newer release: its parts do not fit together. "
+            "Copy it again, or upgrade gammabridge."
+        ) from error
+    return model

@@ -50,14 +50,20 @@ class Validity:
             level, width = ([float(column.min()), float(column.max())] for column in ends.T)
         return cls([zenith.min(), zenith.max()], [energy.min(), energy.max()], level, width)
 
-    def mismatches(self, header: EventBatch, sample: EventBatch) -> list[Mismatch]:
+    def mismatches(
+        self, header: EventBatch, sample: EventBatch, needs_noise: bool
+    ) -> list[Mismatch]:
         """Compare all of a file's pointings, and the images of a sample of its events."""
         found = list(self._pointing(header.pointing_alt_rad[header.is_shower]))
         sample = sample[sample.is_shower]
         if len(sample) and sample.charge_pe is not None:
             runs, counts = np.unique(sample.obs_id, return_counts=True)
             parts = [sample[sample.obs_id == run] for run in runs[counts >= _MIN_RUN_EVENTS]]
-            found += [mismatch for part in parts or [sample] for mismatch in self._noise(part)]
+            found += [
+                mismatch
+                for part in parts or [sample]
+                for mismatch in self._noise(part, needs_noise)
+            ]
         return sorted(found, key=lambda mismatch: not mismatch.is_severe)
 
     def _pointing(self, alt_rad: np.ndarray) -> Iterator[Mismatch]:
@@ -74,29 +80,36 @@ class Validity:
                 "energies. Train on simulations at that zenith angle",
             )
 
-    def _noise(self, events: EventBatch) -> Iterator[Mismatch]:
+    def noise_beyond(self, level: float, width: float) -> tuple[float, float] | None:
+        """By what factor the width lies outside the range, and by how many widths the level."""
+        if self.noise_level_pe is None or self.noise_width_pe is None:
+            return None
+        ratio = max(width / self.noise_width_pe[1], self.noise_width_pe[0] / width)
+        shift = max(level - self.noise_level_pe[1], self.noise_level_pe[0] - level)
+        return ratio, shift / self.noise_width_pe[1]
+
+    def _noise(self, events: EventBatch, needs_noise: bool) -> Iterator[Mismatch]:
         if self.noise_level_pe is None or self.noise_width_pe is None:
             return
         if is_volume_reduced(events):
-            if self.noise_width_pe[0] > 0.3:
+            if needs_noise and self.noise_width_pe[0] > 0.3:
                 yield Mismatch(
                     True,
-                    "most of its pixels are zero, as after data volume reduction, and the "
-                    "model was trained on whole images. Give the unreduced files",
+                    "most of its pixels are zero, as after data volume reduction, and nothing in "
+                    "it shows the noise to put back. Give files that keep their pedestal events, "
+                    "their monitoring or a ring of pixels around each shower",
                 )
             return
         # The lower quartile, because large showers raise both.
         level, width = np.quantile(event_noise(events), 0.25, axis=0)
-        ratio = max(width / self.noise_width_pe[1], self.noise_width_pe[0] / width)
-        shift = max(level - self.noise_level_pe[1], self.noise_level_pe[0] - level)
-        shift /= self.noise_width_pe[1]
+        ratio, shift = self.noise_beyond(level, width) or (1, 0)
         if ratio > WIDTH_RATIOS[0] or shift > LEVEL_WIDTHS[0]:
             yield Mismatch(
                 ratio > WIDTH_RATIOS[1] or shift > LEVEL_WIDTHS[1],
                 f"its pixel noise (level {level:.1f} p.e., width {width:.1f}) is outside what the "
                 f"model was trained for (level {_span(self.noise_level_pe)}, width "
                 f"{_span(self.noise_width_pe)}). Check the calibration, or train with this file "
-                "as --target and --match-noise",
+                "as --target, which 'train --from' does in minutes",
             )
 
 

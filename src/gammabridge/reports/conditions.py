@@ -19,13 +19,21 @@ def conditions_figure(results: Sequence[Result]) -> Figure:
         own = [result for result in results if result.condition == condition]
         for axes, metric in zip(panels, TABLE_METRICS, strict=True):
             found = curves(own, metric)
-            for step, (name, curve) in zip(np.linspace(-0.4, 0.4, len(found) + 2)[1:], found.items(), strict=False):
+            for step, (name, curve) in zip(
+                np.linspace(-0.4, 0.4, len(found) + 2)[1:], found.items(), strict=False
+            ):
                 seeds = mean_over_bins(curve, metric, min_gammas=bin_threshold(own))
                 colour, marker = scenario_style(scenarios.index(name))
                 axes.vlines(place + step, seeds.min(), seeds.max(), colour, linewidth=1)
-                (handles[plain(name)],) = axes.plot(place + step, seeds.mean(), marker, ms=4, color=colour)
-            axes.axvspan(place - 0.5, place + 0.5, color="0.94", lw=0, zorder=0, visible=place % 2 == 1)
-            axes.set(ylabel=LABELS[metric].replace("bias", "|bias|"), xlim=(-0.5, len(conditions) - 0.5))
+                (handles[plain(name)],) = axes.plot(
+                    place + step, seeds.mean(), marker, ms=4, color=colour
+                )
+            axes.axvspan(
+                place - 0.5, place + 0.5, color="0.94", lw=0, zorder=0, visible=place % 2 == 1
+            )
+            axes.set(
+                ylabel=LABELS[metric].replace("bias", "|bias|"), xlim=(-0.5, len(conditions) - 0.5)
+            )
     panels[-1].set_xticks(range(len(conditions)), map(plain, conditions), rotation=30, ha="right")
     figure.legend(handles.values(), handles, loc="outside upper center", ncols=5, fontsize="small")
     return figure

@@ -31,6 +31,13 @@ def detection_text(found: Mapping[str, Any]) -> str:
     )
 
 
+def left_out_text(reasons: Mapping[Any, str]) -> list[str]:
+    runs = defaultdict(list)
+    for obs_id, why in reasons.items():
+        runs[why].append(str(obs_id))
+    return [f"Left out, because {why}: run {', '.join(ids)}." for why, ids in runs.items()]
+
+
 def duration(seconds: float) -> str:
     size, unit = (3600, "h") if seconds > 5400 else (60, "min") if seconds > 180 else (1, "s")
     return f"{seconds / size:.3g} {unit}"
@@ -77,16 +84,12 @@ def detection_sections(found: Mapping[str, Any], figures: Mapping[str, bytes]) -
         ]
         for run in found["runs"]
     ]
-    reasons = defaultdict(list)
-    for obs_id, why in found["left_out"].items():
-        reasons[why].append(obs_id)
-    left_out = [f"Left out, because {why}: {', '.join(ids)}." for why, ids in reasons.items()]
     return [
         Section("Counts", [" ".join(counting)], figures=[figures["theta2"]]),
         Section(
             "Sky map", [" ".join(mapping)], figures=[figures["skymap"], figures["distribution"]]
         ),
-        Section("Runs", left_out, runs),
+        Section("Runs", left_out_text(found["left_out"]), runs),
     ]
 
 

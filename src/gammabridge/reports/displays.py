@@ -37,17 +37,22 @@ def event_figure(events: EventBatch, predictions: Predictions) -> Figure:
 
 
 def draw_camera(axes: Axes, camera: Camera, charge_pe: np.ndarray) -> None:
+    pixels = draw_pixels(axes, camera, charge_pe, "magma", (0, 1))
+    pixels.set_norm(AsinhNorm(10, vmin=0, vmax=max(charge_pe.max(), 20)))
+
+
+def draw_pixels(
+    axes: Axes, camera: Camera, values: np.ndarray, colours: str, ends: tuple[float, float]
+) -> PolyCollection:
     lattice = lattice_of(camera)
     centres = lattice.y_deg + 1j * lattice.x_deg
     step_x, step_y = np.linalg.inv(lattice.to_cell[:, :2])[:, 0]
     corners = (step_y + 1j * step_x) / np.sqrt(3) * np.exp(1j * np.radians(np.arange(30, 390, 60)))
     outlines = centres[:, None] + corners
-    norm = AsinhNorm(10, vmin=0, vmax=max(charge_pe.max(), 20))
-    pixels = PolyCollection(
-        list(np.stack([outlines.real, outlines.imag], axis=-1)), cmap="magma", norm=norm
-    )
-    pixels.set(array=charge_pe, edgecolor="face", linewidth=0.1)
+    pixels = PolyCollection(list(np.stack([outlines.real, outlines.imag], axis=-1)), cmap=colours)
+    pixels.set(array=values.astype(float), clim=ends, edgecolor="face", linewidth=0.1)
     axes.add_collection(pixels)
     reach = 1.03 * np.abs(centres).max()
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
     axes.set_axis_off()
+    return pixels

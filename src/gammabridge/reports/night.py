@@ -1,7 +1,7 @@
 """The parts of a night's page that are not the detection's own."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ _LISTED_WARNINGS = 20
 
 def simulation_text(night: Mapping[str, Any]) -> str:
     return (
-        f"The night was simulated with a flux of {night['flux_multiplier']:g} Crabs and a threshold "
-        f"of {night['min_intensity_pe']:g} p.e. {SIMULATOR_CAVEAT}"
+        f"The night was simulated with a flux of {night['flux_multiplier']:g} Crabs and a "
+        f"threshold of {night['min_intensity_pe']:g} p.e. {SIMULATOR_CAVEAT}"
     )
 
 
@@ -52,6 +52,21 @@ def comparison_section(models: Mapping[str, Mapping[str, Any]]) -> Section:
         "model. The rest of this page is the first model's."
     )
     return Section("Models", [text], table)
+
+
+def verdict_section(runs: Sequence[Mapping[str, Any]], folder: str) -> Section:
+    """`folder` is the way from this page to the runs' own."""
+    table = [["Run", "Verdict", "Checks that are not green", "Remedy"]]
+    for run in runs:
+        doubts = [check for check in run["checks"] if check["colour"] != "green"]
+        findings = " ".join(
+            f"{c['name'].capitalize()} ({c['colour']}): {c['finding']}" for c in doubts
+        )
+        remedies = " ".join(dict.fromkeys(check["remedy"] for check in doubts))
+        table.append([str(run["obs_id"]), run["verdict"], findings or "none", remedies])
+    return Section(
+        "Diagnosis", [], table, is_prose=True, links=[folder + run["page"] for run in runs]
+    )
 
 
 def subrun_section(subruns: Mapping[Path, Mapping[str, Any]]) -> Section:

@@ -24,6 +24,8 @@ class Section:
     text: Sequence[str] = ()
     table: Sequence[Sequence[str]] = ()  # its first row is the header
     figures: Sequence[bytes] = ()
+    is_prose: bool = False  # the table holds sentences, not numbers
+    links: Sequence[str] = ()  # to files beside the page
 
 
 def png(figure: Figure) -> bytes:

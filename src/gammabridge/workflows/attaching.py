@@ -46,8 +46,8 @@ def require_right_response(dl2: Dl2, responses: Mapping[Path, Response]) -> None
             ):
                 raise GammabridgeError(
                     f"{path} is for {served.noise_pe:.2f} p.e. of noise, and run {run} in "
-                    f"{dl2.path.name} has {noise_pe:.2f}. Run 'gammabridge irf' with that run's DL1 "
-                    "as --data, or let 'gammabridge night' make a response for each sky."
+                    f"{dl2.path.name} has {noise_pe:.2f}. Run 'gammabridge irf' with that run's "
+                    "DL1 as --data, or let 'gammabridge night' make a response for each sky."
                 )
 
 

@@ -76,6 +76,7 @@ def demo_study(scale: float) -> Study:
                 {"simulate": "proton", "events": 6_000},
             ],
             "scale": scale,
+            "diagnosable": True,
             "conditions": {"moonlight": {"nsb": _TARGET_NSB}},
             "recipe": {"epochs": _EPOCHS},
             "scenarios": {

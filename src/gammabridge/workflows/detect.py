@@ -15,13 +15,16 @@ from gammabridge.core.provenance import provenance
 from gammabridge.core.runs import Run
 from gammabridge.io.fits_files import write_fits
 from gammabridge.io.gadf import list_runs, read_run
-from gammabridge.reports.detection import detection_figures, detection_sections, detection_text
+from gammabridge.reports.detection import (
+    detection_figures,
+    detection_sections,
+    detection_text,
+    left_out_text,
+)
 from gammabridge.reports.page import Section, write_page
 
 DETECTION = "detection.json"
 OUTPUTS = ("theta2.png", "skymap.png", "distribution.png", "skymap.fits", DETECTION, "report.html")
-
-_LISTED_RUNS = 8
 
 
 def detect(
@@ -45,7 +48,8 @@ def detect(
     for name in OUTPUTS:
         claim_output(results / name, overwrite)
     finding = replace(finding, left_out=absent | finding.left_out)
-    _name_left_out(finding.left_out)
+    for line in left_out_text(finding.left_out):
+        warn(line)
     found, sections = write_detection(finding, results, {"damaged": damaged})
     lead = [detection_text(found), *damaged]
     write_page(results / "report.html", "Detection", lead, sections)
@@ -92,16 +96,3 @@ def write_detection(
     write_fits(folder / "skymap.fits", {}, parts)
     write_json(folder / DETECTION, found)
     return found, detection_sections(found, figures)
-
-
-def _name_left_out(left_out: Mapping[int, str]) -> None:
-    if not left_out:
-        return
-    named = [f"{obs_id} ({why})" for obs_id, why in list(left_out.items())[:_LISTED_RUNS]]
-    more = f", and the rest in {DETECTION}" * (len(left_out) > _LISTED_RUNS)
-    if len(set(left_out.values())) == 1:
-        warn(
-            f"Left out, each because {next(iter(left_out.values()))}: runs {', '.join(map(str, left_out))}."
-        )
-    else:
-        warn(f"{len(left_out)} runs are left out: {', '.join(named)}{more}.")

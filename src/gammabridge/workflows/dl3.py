@@ -76,7 +76,7 @@ def observations(
 ) -> list[tuple[Observation, Response | None, dict[str, object]]]:
     """Each run, or the `only` one, with its response and the cards that say how it was made."""
     runs: dict[int, list[Subrun]] = defaultdict(list)
-    sites, cards = {}, {}
+    sites, cards = {}, dict[int, dict[str, object]]()
     for file in files:
         if file.truth is not None:
             raise GammabridgeError(
@@ -84,7 +84,10 @@ def observations(
                 "simulations go to 'gammabridge irf'."
             )
         require_right_response(file, responses)
-        made = {"MODELSUM": file.model_checksum, "SIMDATA": is_built_in(file.origin)}
+        made: dict[str, object] = {
+            "MODELSUM": file.model_checksum,
+            "SIMDATA": is_built_in(file.origin),
+        }
         for subrun in subruns_of(file.path.name, file.header, file.predictions, cuts):
             if only in (None, subrun.obs_id):
                 if cards.setdefault(subrun.obs_id, made) != made:

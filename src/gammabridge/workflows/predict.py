@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gammabridge.core.errors import GammabridgeError, failure_of
+from gammabridge.core.errors import GammabridgeError, OutputError, failure_of
 from gammabridge.core.events import Predictions
 from gammabridge.core.files import PathLike, Paths, claim_output, list_files
 from gammabridge.core.provenance import describe_file, provenance
 from gammabridge.image.noise import typical_noise
 from gammabridge.io.dl1 import Dl1File, open_dl1, read_provenance
 from gammabridge.io.dl2_writer import write_dl2
+from gammabridge.io.tables import open_hdf5, reading
 from gammabridge.reconstruction.predictor import predict_file
 from gammabridge.reconstruction.reconstructor import Reconstructor, load_model
 
@@ -33,13 +34,21 @@ def predict(
 ) -> list[Path]:
     """Reconstruct DL1 files into the folder `out`, and return the DL2 files.
 
-    A file that fails does not stop the others: the error comes when they are done.
+    A file that fails does not stop the others: the error comes when they are done. If some outputs
+    are missing, those that this model has already made of these files are kept.
     `extrapolate` lets through data that is far outside what the model was trained for.
     """
     inputs = list_files(files)
     reconstructor = load_model(model, backend)
-    outputs = claim_outputs(inputs, Path(out).expanduser(), overwrite)
-    failures = predict_files(reconstructor, dict(zip(inputs, outputs, strict=True)), extrapolate)
+    outputs = output_paths(inputs, Path(out).expanduser())
+    waiting = dict(zip(inputs, outputs, strict=True))
+    if not overwrite and not all(output.exists() for output in outputs):  # an interrupted run
+        waiting = {
+            p: output for p, output in waiting.items() if not _is_done(reconstructor, p, output)
+        }
+    for output in waiting.values():
+        claim_output(output, overwrite, inputs)
+    failures = predict_files(reconstructor, waiting, extrapolate)
     if failures:
         done = f"{len(failures)} of {len(inputs)} files failed; the rest are in {out}."
         raise failure_of(list(failures.values()), done * (len(inputs) > len(failures)))
@@ -58,6 +67,8 @@ def predict_files(
             path, written = writing.popitem()
             try:
                 written.result()
+            except OutputError:
+                raise
             except GammabridgeError as error:
                 failures[path] = str(error)
 
@@ -72,6 +83,8 @@ def predict_files(
                     stack.pop_all()
                 finish_writing()
                 writing[path] = writer.submit(_write, output, dl1, predictions, record)
+            except OutputError:
+                raise
             except GammabridgeError as error:
                 failures[path] = str(error)
         finish_writing()
@@ -83,7 +96,7 @@ def dl2_name(dl1: Path) -> str:
     return f"{stem}.h5" if replaced else f"{stem}.dl2.h5"
 
 
-def claim_outputs(inputs: list[Path], folder: Path, overwrite: bool) -> list[Path]:
+def output_paths(inputs: list[Path], folder: Path) -> list[Path]:
     writers: dict[str, Path] = {}
     for path in inputs:
         other = writers.setdefault(dl2_name(path), path)
@@ -92,7 +105,19 @@ def claim_outputs(inputs: list[Path], folder: Path, overwrite: bool) -> list[Pat
                 f"{other} and {path} would both be written to {folder / dl2_name(path)}. "
                 "Rename one, or give each its own --out."
             )
-    return [claim_output(folder / name, overwrite, inputs) for name in writers]
+    return [folder / name for name in writers]
+
+
+def _is_done(model: Reconstructor, dl1: Path, output: Path) -> bool:
+    if not output.is_file() or output.stat().st_mtime_ns < dl1.stat().st_mtime_ns:
+        return False
+    try:
+        with open_hdf5(output) as file, reading(output):
+            record = read_provenance(file)
+    except GammabridgeError:
+        return False
+    is_same_input = record.get("input", {}).items() >= describe_file(dl1).items()
+    return is_same_input and record.get("model", {}).get("sha256") == model.file.checksum
 
 
 def _provenance(

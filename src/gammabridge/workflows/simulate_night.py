@@ -1,8 +1,8 @@
 """`simulate night`: unlabelled wobble runs as subrun files, with their truth set apart."""
 
 import json
+import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 
 from gammabridge.core.events import EventBatch
-from gammabridge.core.files import PathLike, atomic_output, claim_output, write_bytes
+from gammabridge.core.files import PathLike, claim_output, locked_folder, write_json
 from gammabridge.core.progress import note, progress_bar
 from gammabridge.core.provenance import provenance
 from gammabridge.io import layout
 from gammabridge.io.dl1_writer import Dl1Writer, append_showers, shower_writer
 from gammabridge.io.headers import write_provenance
-from gammabridge.io.table_writer import TableWriter, create_hdf5, writing_hdf5
+from gammabridge.io.table_writer import TableWriter, create_hdf5
 from gammabridge.simulation.config import Conditions, Night
 from gammabridge.simulation.night import DEAD_TIME_S, WobbleRun
 from gammabridge.workflows.simulate import intensity_cut, refuse_unknown, take_options
 
 SUBRUN_EVENTS = 53_000
 SUMMARY, TRUTH = "night.json", "truth/showers.h5"  # in a folder of its own, so globs miss it
+
+_HIDDEN = ".unfinished"  # where every file stays until the last one is whole
 
 
 def simulated_night(**options: Any) -> list[WobbleRun]:
@@ -47,23 +49,32 @@ def night_of(**options: Any) -> Night:
 def simulate_night(out: PathLike, overwrite: bool, options: dict[str, Any]) -> Path:
     night, folder = night_of(**options), Path(out).expanduser()
     runs = wobble_runs(night)
-    summary_path, truth_path = (claim_output(folder / name, overwrite) for name in (SUMMARY, TRUTH))
-    stale = _listed_subruns(summary_path)
     record = provenance("simulate", night=night.model_dump(mode="json"))
-    # Every file stays hidden until the last one is whole.
-    with ExitStack() as outputs:
-        truth_file = outputs.enter_context(create_hdf5(truth_path))
-        write_provenance(truth_file, record)
-        truth = shower_writer(truth_file, layout.SHOWERS)
-        summaries = []
-        for run in runs:
-            names = _write_run(run, truth, folder, overwrite, record, outputs)
-            stale -= set(names)
-            summaries.append(_summary(run, names))
-    for name in stale:
-        (folder / name).unlink(missing_ok=True)
-    summary = record | {"dead_time_s": DEAD_TIME_S, "runs": summaries}
-    write_bytes(summary_path, json.dumps(summary, indent=2).encode())
+    with locked_folder(folder):
+        hidden = folder / _HIDDEN
+        # A run that was killed while moving its files in has left its summary behind.
+        is_own = (hidden / SUMMARY).exists() and _summary_of(hidden).get("night") == record["night"]
+        for name in (SUMMARY, TRUTH):
+            claim_output(folder / name, overwrite or is_own)
+        shutil.rmtree(hidden, ignore_errors=True)
+        hidden.mkdir()
+        try:
+            with create_hdf5(hidden / Path(TRUTH).name) as truth_file:
+                write_provenance(truth_file, record)
+                truth = shower_writer(truth_file, layout.SHOWERS)
+                summaries = [_summary(run, _write_run(run, truth, hidden, record)) for run in runs]
+            names = [name for summary in summaries for name in summary["files"]]
+            for name in names:
+                claim_output(folder / name, overwrite or is_own)
+            write_json(hidden / SUMMARY, record | {"dead_time_s": DEAD_TIME_S, "runs": summaries})
+        except BaseException:
+            shutil.rmtree(hidden)
+            raise
+        for name in (*_listed_subruns(folder), SUMMARY):
+            (folder / name).unlink(missing_ok=True)
+        for name in (*names, TRUTH, SUMMARY):
+            (hidden / Path(name).name).replace(folder / name)
+        hidden.rmdir()
     gammas, protons = (sum(run[kind] for run in summaries) for kind in ("gammas", "protons"))
     note(
         f"{gammas:,} gammas and {protons:,} protons, with a flux multiplier of "
@@ -73,20 +84,14 @@ def simulate_night(out: PathLike, overwrite: bool, options: dict[str, Any]) -> P
 
 
 def _write_run(
-    run: WobbleRun,
-    truth: TableWriter,
-    folder: Path,
-    overwrite: bool,
-    record: dict[str, Any],
-    outputs: ExitStack,
+    run: WobbleRun, truth: TableWriter, folder: Path, record: dict[str, Any]
 ) -> list[str]:
     names: list[str] = []
     batches = _with_truth_apart(run, truth)
     events = next(batches, None)
     while events is not None:
         names.append(f"dl1_LST-1.Run{run.obs_id:05d}.{len(names):04d}.h5")
-        partial = outputs.enter_context(atomic_output(claim_output(folder / names[-1], overwrite)))
-        with writing_hdf5(partial) as file:
+        with create_hdf5(folder / names[-1]) as file:
             writer, written, start_s = Dl1Writer(file, run.obs_id, record), 0, events.time_s[0]
             while events is not None and written < SUBRUN_EVENTS:
                 writer.append(events)
@@ -126,11 +131,14 @@ def _summary(run: WobbleRun, names: list[str]) -> dict[str, Any]:
     }
 
 
-def _listed_subruns(summary: Path) -> set[str]:
-    """Those of the night being replaced. Left behind, they would mix into the new one."""
+def _summary_of(folder: Path) -> dict[str, Any]:
     try:
-        return {
-            Path(n).name for run in json.loads(summary.read_bytes())["runs"] for n in run["files"]
-        }
-    except (OSError, ValueError, KeyError, TypeError):
-        return set()
+        return dict(json.loads((folder / SUMMARY).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _listed_subruns(folder: Path) -> set[str]:
+    """Those of the night being replaced. Left behind, they would mix into the new one."""
+    runs = _summary_of(folder).get("runs", [])
+    return {Path(name).name for run in runs for name in run.get("files", [])}

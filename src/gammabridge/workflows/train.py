@@ -66,7 +66,7 @@ def train(
     path = claim_output(out, overwrite, [*asked.files, *asked.targets, *others])
     is_forest = recipe.model["name"] == "forest"
     needs_images = not is_forest or bool(recipe.match_noise or recipe.poisson_pe)
-    camera, source_set, target_set = start and start.camera, None, None
+    camera, source_set, target_set = start.camera if start else None, None, None
     if asked.files:
         source_set = FileSet(asked.files, role="source", needs_images=needs_images, camera=camera)
         camera = source_set.camera
@@ -95,7 +95,16 @@ def train(
     most = _FINE_TUNING_EVENTS if is_quick else None
     batches = source_set.batches(most) if source_set else simulated_again(asked.productions, most)
     if is_forest:
-        train_forest(recipe, batches, added_noise, path, record)
+        assert source_set is not None  # only a network goes on from a model
+        files = source_set
+        train_forest(
+            recipe,
+            batches,
+            added_noise,
+            path,
+            record,
+            lambda share: files.batches(round(share * files.n_events)),
+        )
     else:
         _train_network(asked, batches, target_set, added_noise, path, record)
     return path

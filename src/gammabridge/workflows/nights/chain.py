@@ -17,8 +17,10 @@ from gammabridge.io.gadf_writer import HDU_INDEX, OBS_INDEX, dl3_name, write_ind
 from gammabridge.io.responses import Response, read_responses, write_response
 from gammabridge.reconstruction.reconstructor import Reconstructor
 from gammabridge.workflows.attaching import shared_cuts
+from gammabridge.workflows.diagnose import diagnose_run, page_name
 from gammabridge.workflows.dl3 import observations, plain_cuts
 from gammabridge.workflows.irf import ResponseOptions, responses_of
+from gammabridge.workflows.measuring import Part, parts_by_run
 from gammabridge.workflows.nights.ledger import Ledger, identity
 from gammabridge.workflows.predict import dl2_name, predict_files
 from gammabridge.workflows.response_inputs import from_dl1
@@ -36,6 +38,7 @@ class Chain:
     subruns: dict[Path, dict[str, Any]] = field(default_factory=dict)  # each DL1's facts
     responses: dict[int, dict[Path, Response]] = field(default_factory=dict)  # by run
     failures: dict[Path, str] = field(default_factory=dict)
+    left_out: set[int] = field(default_factory=set)  # runs
 
     def dl2_path(self, dl1: Path) -> Path:
         return self.folder / "dl2" / dl2_name(dl1)
@@ -45,7 +48,7 @@ class Chain:
         for path, facts in self.subruns.items():
             for obs_id in facts["runs"]:
                 found[obs_id].append(path)
-        return dict(sorted(found.items()))
+        return {run: files for run, files in sorted(found.items()) if run not in self.left_out}
 
     def reconstruct(self, files: dict[Path, dict[str, Any]]) -> None:
         """`files` are the DL1 files and their identities."""
@@ -67,6 +70,24 @@ class Chain:
                 facts = self.ledger.facts(self.dl2_path(path), inputs[path])
                 self.subruns[path] = facts | {"inputs": digest_of(inputs[path])}
         self.ledger.remove_others(self.folder / "dl2", {*map(self.dl2_path, self.subruns)})
+
+    def diagnose(self) -> list[dict[str, Any]]:
+        """Each run's entry, as `diagnose` gives it."""
+        folder, found = self.folder / "diagnosis", {}
+        parts: dict[Path, dict[int, Part]] = {}
+        folder.mkdir(exist_ok=True)
+        for obs_id, files in self.runs().items():
+            page, inputs = folder / page_name(obs_id), [self.subruns[f]["inputs"] for f in files]
+            if (entry := self.ledger.facts(page, inputs)) is None:
+                parts |= {f: parts_by_run(self.model, f) for f in files if f not in parts}
+                if not (own := [parts[f][obs_id] for f in files if obs_id in parts[f]]):
+                    continue  # it has no showers
+                self.ledger.begin(page)
+                entry = diagnose_run(self.model, obs_id, own, page)
+                self.ledger.finish(page, inputs, entry)
+            found[page] = entry
+        self.ledger.remove_others(folder, set(found))
+        return list(found.values())
 
     def respond(self, simulations: Sequence[Path], options: ResponseOptions) -> None:
         """One response for each sky, made with the first run that has it."""

@@ -66,6 +66,7 @@ class Study(Config):
     seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
     scenarios: Annotated[dict[Name, dict[str, Any] | None], Field(min_length=1)]
     efficiency: Annotated[float, within(0.01, 1)] = 0.7
+    diagnosable: bool = False  # the models carry the simulations that `diagnose` compares with
     rank: bool = False  # the scenarios, without the target's labels
 
     @model_validator(mode="after")

@@ -31,6 +31,7 @@ class Job:
     target: DataSet | None
     folder: Path
     start: "Job | None" = None  # the training whose model this one goes on from
+    is_diagnosable: bool = False
     tests: list[Test] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -43,6 +44,7 @@ class Job:
         data = [self.source.description, self.target and self.target.description]
         code = [software_version(), *(_outside_code(method) for _, method in self.methods.values())]
         methods = "-".join(name for key, (name, _) in self.methods.items() if key != "balance")
+        code += ["diagnosable"] * self.is_diagnosable
         digest = digest_of([self.recipe.model_dump(), data, code, self.start and self.start.name])[
             :10
         ]
@@ -95,12 +97,13 @@ def _train(job: Job) -> None:
         "study", source=job.source.description, target=job.target and job.target.description
     )
     if recipe.model["name"] == "forest":
-        train_forest(recipe, source.batches(), added_noise, job.model_path, record)
+        sampler = (lambda _: source.batches()) if job.is_diagnosable else None
+        train_forest(recipe, source.batches(), added_noise, job.model_path, record, sampler)
         return
     checkpoint = job.work / f"checkpoint-{job.name}.pt"
     start = read_model(job.start.model_path) if job.start else None
     data = TrainingData(source, target, added_noise)
-    train_network(recipe, data, checkpoint, job.model_path, record, start)
+    train_network(recipe, data, checkpoint, job.model_path, record, start, job.is_diagnosable)
     checkpoint.unlink(missing_ok=True)
 
 

@@ -56,13 +56,17 @@ def _tunings(outcome: Outcome) -> list[Section]:
     for condition, fit in fits.items():
         fitted = (f"{fit[key]:.3f} ± {fit[f'{key}_error']:.3f}" for key in ("light_scale", "spill"))
         counts = (str(fit[key]) for key in ("dead_pixels", "noisy_pixels"))
-        table.append([condition, *fitted, f"{fit['airmass_ratio']:.3f}", *counts, f"{fit['misfit']:.1f}"])
+        table.append(
+            [condition, *fitted, f"{fit['airmass_ratio']:.3f}", *counts, f"{fit['misfit']:.1f}"]
+        )
     return [Section("What tuning found, without labels", table=table)] * bool(fits)
 
 
 def _ranking(outcome: Outcome, folder: Path) -> list[Section]:
     # Scenarios that share a model are one candidate.
-    distinct = {(c.condition, c.job.name): (c, s) for c, s in reversed(outcome.scored) if "ranking" in s}
+    distinct = {
+        (c.condition, c.job.name): (c, s) for c, s in reversed(outcome.scored) if "ranking" in s
+    }
     candidates = [
         Candidate(cell.condition, cell.scenario, cell.job.recipe.seed, *scores["ranking"])
         for cell, scores in reversed(distinct.values())
@@ -84,9 +88,13 @@ def _detections(outcome: Outcome, folder: Path) -> list[Section]:
             told = {key: value for key, value in found.items() if key != "resampled"}
             rows.append(place | {"seed": cell.job.recipe.seed} | told)
             groups[cell.condition, cuts][cell.scenario].append(found)
-    write_bytes(folder / "detection.csv", csv_bytes([list(rows[0]), *([*r.values()] for r in rows)]))
+    write_bytes(
+        folder / "detection.csv", csv_bytes([list(rows[0]), *([*r.values()] for r in rows)])
+    )
     return [
-        Section(f"{condition}: {cuts} cuts", [f"{_DETECTION_TEXT[cuts]} {_RATIO_TEXT}"], _table(found))
+        Section(
+            f"{condition}: {cuts} cuts", [f"{_DETECTION_TEXT[cuts]} {_RATIO_TEXT}"], _table(found)
+        )
         for (condition, cuts), found in groups.items()
     ]
 
@@ -101,11 +109,23 @@ def _table(scenarios: dict[str, list[dict[str, Any]]]) -> list[list[str]]:
         return np.asarray(np.mean([found[key] for found in seeds], axis=0))
 
     first, reference = next(iter(scenarios.items()))
-    table = [["Scenario", "σ", f"Over {first}", "Excess", "Background", "Peak offset (°)", "68% within (°)"]]
+    table = [
+        [
+            "Scenario",
+            "σ",
+            f"Over {first}",
+            "Excess",
+            "Background",
+            "Peak offset (°)",
+            "68% within (°)",
+        ]
+    ]
     for name, seeds in scenarios.items():
         ratio = "–"
         if mean(reference, "resampled").min() > 1:
-            value, draws = (mean(seeds, k) / mean(reference, k) for k in ("significance", "resampled"))
+            value, draws = (
+                mean(seeds, k) / mean(reference, k) for k in ("significance", "resampled")
+            )
             ratio = f"{value:.2f} ± {draws.std():.2f}"
         table.append(
             [

@@ -43,7 +43,7 @@ def plan(study: Study, folder: Path) -> list[Cell]:
             recipe, seen = _recipe(name, scenario, shift, targets[scenario.adapted_to or condition])
             for seed in study.seeds:
                 start = _start(study, recipe, seed, plain["source"], folder)
-                job = Job(recipe.changed(seed=seed), source, seen, folder, start)
+                job = Job(recipe.changed(seed=seed), source, seen, folder, start, study.diagnosable)
                 job = jobs.setdefault(job.name, job)
                 in_detail = seed == study.seeds[0]
                 test = Test(tested, compared, study.efficiency, in_detail, study.rank, night)

@@ -30,7 +30,14 @@ _FEATURES_TEXT = (
 
 def output_names(study: Study) -> list[str]:
     figures = [_figure_name(study, condition) for condition in study.conditions]
-    return ["results.csv", "errors.csv", "gaps.csv", "report.html", *figures, *overview_names(study)]
+    return [
+        "results.csv",
+        "errors.csv",
+        "gaps.csv",
+        "report.html",
+        *figures,
+        *overview_names(study),
+    ]
 
 
 def _figure_name(study: Study, condition: str) -> str:
