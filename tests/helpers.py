@@ -78,12 +78,11 @@ def ctapipe_parameters(events):
 def rewrite(path, table, change):
     """Replace a table by `change(rows)`, which may have other rows, columns or types."""
     with h5py.File(path, "r+") as file:
-        attributes, rows = dict(file[table].attrs), change(file[table][:])
+        stored, rows = file[table].attrs, change(file[table][:])
+        attributes = {n: stored[n] for n in stored if n != "NROWS" and not n.endswith("_FILL")}
         del file[table]
         file[table] = rows
-        for name, value in attributes.items():
-            if name != "NROWS" and not name.endswith("_FILL"):
-                file[table].attrs[name] = value
+        file[table].attrs.update(attributes)
 
 
 def with_columns(**changes):

@@ -218,15 +218,14 @@ def test_responses_of_diffuse_gammas_between_pointings(simulated, source, tmp_pa
 def test_cuts_keep_their_share_or_improve_the_sensitivity(model, gammas, simulated, tmp_path):
     protons = simulated("proton", 8000, seed=21, azimuth_deg=105)
     dl2 = gammabridge.predict(model, [gammas, protons], out=tmp_path / "dl2")
-    kinds = {"efficiency": {"efficiency": 0.9}, "sensitivity": {"efficiency": 0.9}}
-    loose, tuned = (
-        next(iter(read_responses(gammabridge.irf(dl2, cuts=k, out=tmp_path / k, **o)).values()))
-        for k, o in kinds.items()
-    )
-    found, cuts = read_dl2(dl2[0]).predictions, cuts_of(loose)
-    assert cuts.passed_by(found).sum() / (
-        found.intensity_pe >= cuts.min_intensity_pe
-    ).sum() == pytest.approx(0.9, abs=0.01)
+    options = {"efficiency": 0.9, "min_intensity_pe": 0}
+    paths = [
+        gammabridge.irf(dl2, cuts=k, out=tmp_path / k, **options)
+        for k in ("efficiency", "sensitivity")
+    ]
+    loose, tuned = read_responses([path for (path,) in paths]).values()
+    is_kept = cuts_of(loose).passed_by(read_dl2(dl2[0]).predictions)
+    assert is_kept.mean() == pytest.approx(0.9, abs=0.01)
     ratio = (
         tuned.tables[SENSITIVITY].data["crab_units"] / loose.tables[SENSITIVITY].data["crab_units"]
     )
@@ -252,7 +251,7 @@ def test_cuts_keep_their_share_or_improve_the_sensitivity(model, gammas, simulat
         np.mean(t["EFFAREA"].ravel()[(t["ENERG_LO"] > 0.3) & (t["ENERG_HI"] < 3)])
         for t in (ours, theirs)
     ]
-    assert plateaus[0] / 0.7 == pytest.approx(plateaus[1], rel=0.15)  # theirs has no radius cut
+    assert plateaus[0] / 0.7 == pytest.approx(plateaus[1], rel=0.08)  # theirs has no radius cut
 
 
 def test_the_source_is_between_opposite_wobbles_only():

@@ -10,6 +10,7 @@ from helpers import agreement, events_of, merge, rewrite, with_columns
 import gammabridge
 from gammabridge import GammabridgeError
 from gammabridge.image.cleaning import cleaned_images
+from gammabridge.image.tuning import Tuning
 from gammabridge.instrument.frames import separation_deg
 from gammabridge.instrument.lattice import lattice_of
 from gammabridge.io import layout
@@ -122,6 +123,11 @@ def scale_to_integers(path):
                 ] = 100.0
 
 
+def rounded(values):
+    hundredths = (100 * values).round() / 100
+    return np.where((hundredths == 0) & (values != 0), 1e-3, hundredths)
+
+
 def shuffle_images(path):
     images(path, lambda rows: np.random.default_rng(0).permutation(rows))
 
@@ -152,6 +158,9 @@ def lose_some_pointings(path):
 def test_a_variant_gives_the_clean_files_result(predict, copy_of, name, trap):
     clean, variant = (copy_of(FILES[name], new) for new in ("clean.h5", "Größe DL1 (2).HDF5"))
     trap(variant)
+    if trap is scale_to_integers:  # rounding is a change of the data, not of its form
+        columns = "image", "peak_time"
+        images(clean, with_columns(**{n: lambda r, n=n: rounded(r[n]) for n in columns}))
     expected = predict(clean)
     assert expected.is_valid.any() and agreement(predict(variant), expected) == 1
 
@@ -190,7 +199,7 @@ def test_merged_real_runs_keep_their_own_monitoring(predict, copy_of, tmp_path):
     for table in (layout.LST_IMAGES, layout.LST_PARAMETERS):
         rewrite(parts[1], table, with_columns(obs_id=lambda rows: rows["obs_id"] + 1))
     rewrite_all(
-        parts[1], "monitoring/pedestal", with_columns(charge_std=lambda r: 4 * r["charge_std"])
+        parts[1], "monitoring/pedestal", with_columns(charge_std=lambda r: 20 * r["charge_std"])
     )
     found, (first, second) = predict(merge(parts, tmp_path / "merged.h5")), map(predict, parts)
     assert agreement(found[:17], first) == agreement(found[17:], second) == 1
@@ -247,9 +256,7 @@ def reduce_volume(path, rings):
 
 
 @pytest.mark.parametrize("nsb", [1.0, 3.0])
-def test_volume_reduced_images_are_reconstructed_as_well_as_whole_ones(
-    predict, simulated, tmp_path, nsb
-):
+def test_volume_reduced_images_keep_their_energies(predict, simulated, tmp_path, nsb):
     whole = simulated(
         "gamma", 2500, seed=5, min_intensity_pe=50, **({"nsb": nsb} if nsb > 1 else {})
     )
@@ -261,7 +268,23 @@ def test_volume_reduced_images_are_reconstructed_as_well_as_whole_ones(
         figures.append(
             np.nanmedian([found.energy_tev / truth.energy_tev, theta, found.gammaness], axis=1)
         )
-    np.testing.assert_allclose(*figures, rtol=0.06)
+    whole, reduced = figures
+    np.testing.assert_allclose(reduced[[0, 2]], whole[[0, 2]], rtol=0.04)
+    assert reduced[1] < 1.15 * whole[1]  # the halo's hint of the direction is gone for good
+
+
+def test_simulations_for_reduced_data_are_reduced_too(model, test_set, tmp_path):
+    path = shutil.copyfile(test_set[0], tmp_path / "reduced.h5")
+    reduce_volume(path, rings=1)
+    data, whole = events_of(path), events_of(test_set[0])
+    assert [sky.in_images.kept_rings for sky in data.skies.known] == [1]
+    retaken = Tuning(data.skies.known).apply(whole)
+    truth, errors = whole.truth, []
+    for found in map(gammabridge.load_model(model).predict, (whole, data, retaken)):
+        errors.append(
+            np.median(separation_deg(found.alt_rad, found.az_rad, truth.alt_rad, truth.az_rad))
+        )
+    assert errors[2] == pytest.approx(errors[1], rel=0.04) and errors[1] > 1.08 * errors[0]
 
 
 def test_reduced_images_that_hide_their_noise_are_refused(model, test_set, copy_of, tmp_path):

@@ -109,6 +109,18 @@ def _camera(seen: Measured, validity: Validity, reference: Reference | None) -> 
             yield Check("noise", "red", text, f"Check the pedestal subtraction. {_ADAPT}")
         else:
             yield _graded("noise", ratio, _NOISE_RATIO, text, _ADAPT)
+    rings, learned = (
+        seen.sky.pedestal().kept_rings,
+        reference.sky.pedestal().kept_rings if reference else None,
+    )
+    if rings is not None:
+        text = (
+            f"Only the showers and about {rings} rings around them are kept; the rest is made up."
+        )
+        is_known = learned is not None and learned <= rings
+        yield Check(
+            "volume reduction", "green" if is_known else "amber", text, _ADAPT * (not is_known)
+        )
     for name, kind, limits, is_so in (
         ("dead pixels", "are dead", _DEAD_SHARE, lambda sky: sky.pedestal().std_pe == 0),
         ("stars", "are noisier than the rest", _STAR_SHARE, is_star),

@@ -37,6 +37,8 @@ def response_tables(
         events = events[
             events["theta"].value < cuts.radius_deg[cuts.bins(events["reco_energy"].value)]
         ]
+    else:  # an event beyond the PSF's last bin belongs to no source
+        events = events[events["theta"].value < _PSF_EDGES_DEG[-1]]
     true, offsets, reco = TRUE_EDGES_TEV * u.TeV, field * u.deg, cuts.edges_tev * u.TeV
     kept, _, _ = np.histogram2d(
         events["true_energy"], events["true_source_fov_offset"], [true, offsets]

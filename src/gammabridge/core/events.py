@@ -105,6 +105,16 @@ class Pedestal:
 
     mean_pe: np.ndarray
     std_pe: np.ndarray
+    kept_rings: int | None = None  # around each shower, if the run's volume was reduced
+
+    def packed(self) -> np.ndarray:
+        """(3, pixel), as files store it."""
+        rings = np.full_like(self.std_pe, np.nan if self.kept_rings is None else self.kept_rings)
+        return np.array([self.mean_pe, self.std_pe, rings], np.float32)
+
+    @classmethod
+    def unpacked(cls, rows: np.ndarray) -> Self:
+        return cls(rows[0], rows[1], None if np.isnan(rows[2, 0]) else int(rows[2, 0]))
 
 
 @dataclass(frozen=True, eq=False)

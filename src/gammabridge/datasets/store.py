@@ -122,10 +122,10 @@ def _staged_skies(
 def _arrays_of(header: EventBatch) -> dict[str, Any]:
     arrays = header.columns()
     truth, skies = arrays.pop("truth", None), arrays.pop("skies")
-    pedestals = np.full((len(skies.known), 2, header.camera.n_pixels), np.nan, np.float32)
+    pedestals = np.full((len(skies.known), 3, header.camera.n_pixels), np.nan, np.float32)
     for row, sky in zip(pedestals, skies.known, strict=True):
         if sky.in_images is not None:
-            row[:] = sky.in_images.mean_pe, sky.in_images.std_pe
+            row[:] = sky.in_images.packed()
     arrays |= {"sky": skies.index, "pedestals": pedestals}
     return arrays | vars(header.camera) | (truth.columns() if truth is not None else {})
 
@@ -134,7 +134,9 @@ def _header_from(arrays: dict[str, Any]) -> EventBatch:
     described = (arrays.pop(field.name) for field in fields(Camera))
     camera = Camera(*(value if value.ndim else value.item() for value in described))
     labels = [arrays.pop(field.name) for field in fields(Truth) if field.name in arrays]
-    known = (Sky(None if np.isnan(p).any() else Pedestal(*p)) for p in arrays.pop("pedestals"))
+    known = (
+        Sky(None if np.isnan(p[0, 0]) else Pedestal.unpacked(p)) for p in arrays.pop("pedestals")
+    )
     skies = Skies(arrays.pop("sky"), tuple(known))
     truth = Truth(*labels) if labels else None
     return EventBatch(**arrays, camera=camera, truth=truth, skies=skies)

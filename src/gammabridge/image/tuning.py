@@ -17,6 +17,7 @@ from gammabridge.image.noise import Noise, noise_of_each, typical_noise
 from gammabridge.image.retake import noise_pool, retake
 from gammabridge.instrument import frames
 from gammabridge.instrument.lattice import lattice_of
+from gammabridge.instrument.reduced import reduced_again
 
 # For a given image, these go as powers of the airmass, in gammas simulated from 5° to 35°.
 _ENERGY_POWER, _DISP_POWER = 1.45, -0.35
@@ -77,7 +78,7 @@ class Tuning:
         index = np.where(stays, own.index + len(self.skies), chosen)
         skies = Skies(index, self.skies + own.known)
         tuned = replace(events, charge_pe=charge, peak_time_ns=time, skies=skies)
-        return _further_away(tuned, self.optics.airmass_ratio)
+        return _further_away(reduced_again(tuned), self.optics.airmass_ratio)
 
     def describe(self) -> dict[str, Any]:
         ends = np.stack([self._noises.min(axis=0), self._noises.max(axis=0)], axis=1)
@@ -105,7 +106,7 @@ def _with_width(sky: Sky, width_pe: float) -> Sky:
     starlight = np.maximum(pedestal.std_pe**2 - noise.std_pe**2, 0)
     widths = np.sqrt(starlight + width_pe**2) * is_alive
     # The extractor's bias grows in step with the noise.
-    return Sky(Pedestal(widths * noise.mean_pe / noise.std_pe, widths))
+    return Sky(Pedestal(widths * noise.mean_pe / noise.std_pe, widths, pedestal.kept_rings))
 
 
 def _further_away(events: EventBatch, airmass_ratio: float) -> EventBatch:

@@ -28,7 +28,7 @@ def reordered(sky: Sky, order: np.ndarray | None) -> Sky:
     if order is None:
         return sky
     parts = (sky.in_images, sky.monitored)
-    return Sky(*(part and Pedestal(part.mean_pe[order], part.std_pe[order]) for part in parts))
+    return Sky(*(part and Pedestal.unpacked(part.packed()[:, order]) for part in parts))
 
 
 def in_camera(events: EventBatch, camera: Camera) -> EventBatch:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from gammabridge.instrument.pedestals import (
     has_reduced_volume,
     pedestal_of,
 )
-from gammabridge.instrument.reduced import pedestal_of_rims
+from gammabridge.instrument.reduced import kept_rings, pedestal_of_rims
 
 MIN_PEDESTAL_EVENTS = 20
 
@@ -59,18 +60,19 @@ class RunSkies:
         self, pedestals: np.ndarray, showers: np.ndarray, monitored: Pedestal | None
     ) -> Pedestal | None:
         """By the most direct route that the run allows."""
+        found = None
         if len(pedestals) >= MIN_PEDESTAL_EVENTS:
             found = pedestal_of(self._images_at(spread(pedestals)).images()[0])
-            if found is not None:
-                return found
         if not len(showers):
-            return None
-        events = self._images_at(stretches(showers, SAMPLE_EVENTS))
-        charge, _ = events.images()
-        if not has_reduced_volume(charge).mean() > 0.5:
-            return pedestal_of(charge)
+            return found
+        wanted = _STRETCHES * 3 if found else SAMPLE_EVENTS
+        events = self._images_at(stretches(showers, wanted))
+        is_reduced = has_reduced_volume(events.images()[0])
+        if not 2 * is_reduced.sum() > len(events):
+            return found or pedestal_of(events.images()[0])
         # The images that reduction leaves whole are the largest showers, so they are no help.
-        return pedestal_of_rims(events) or (monitored and as_in_images(monitored))
+        found = found or pedestal_of_rims(events) or (monitored and as_in_images(monitored))
+        return found and replace(found, kept_rings=kept_rings(events[is_reduced], found))
 
     def _rows_of(self, run: int) -> np.ndarray:
         """In the order of their ids."""

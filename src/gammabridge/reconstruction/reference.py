@@ -30,7 +30,7 @@ _FEATURE_EVENTS, _FEATURE_VALUES = 5000, 1 << 23
 class Reference:
     """Events as the source had them (`raw`), and under the brightest sky that training saw."""
 
-    pedestal: np.ndarray  # (2, pixel): that sky's means and widths
+    pedestal: np.ndarray  # that sky's, packed
     energy_tev: np.ndarray
     is_gamma: np.ndarray
     raw_shapes: np.ndarray
@@ -43,7 +43,7 @@ class Reference:
 
     @property
     def sky(self) -> Sky:
-        return Sky(Pedestal(*self.pedestal))
+        return Sky(Pedestal.unpacked(self.pedestal))
 
     @classmethod
     def of(cls, model: ModelFile) -> Self | None:
@@ -89,7 +89,7 @@ def with_reference(
     axes = _main_axes(values)
     truth = EventBatch.concatenate([part.without_images() for part in parts]).labels()
     reference = Reference(
-        np.array([sky.pedestal().mean_pe, sky.pedestal().std_pe], np.float32),
+        sky.pedestal().packed(),
         truth.energy_tev,
         truth.is_gamma,
         raw.astype(np.float16),

@@ -13,7 +13,6 @@ from gammabridge.reconstruction.validity import Validity
 from gammabridge.reports.displays import draw_pixels
 from gammabridge.reports.page import Section, png, write_page
 
-_MARKS = {"green": "🟢", "grey": "⚪", "amber": "🟠", "red": "🔴"}
 _SHAPES = (
     ("Intensity (p.e.)", lambda v: 10 ** ((v + 4.5) / 2), "log"),
     ("Length (°)", lambda v: np.exp((v - 3.5) / 2) - 0.02, "linear"),
@@ -27,11 +26,6 @@ _BESIDE_TEXT = (
 )
 
 
-def checks_table(checks: list[Check]) -> list[list[str]]:
-    rows = ([f"{_MARKS[c.colour]} {c.name}: {c.colour}", c.finding, c.remedy] for c in checks)
-    return [["Check", "Finding", "Remedy"], *rows]
-
-
 def write_run_page(
     path: Path,
     title: str,
@@ -41,7 +35,9 @@ def write_run_page(
     camera: Camera,
     validity: Validity,
 ) -> None:
-    sections = [Section("Checks", table=checks_table(checks), is_prose=True)]
+    rows = ([f"{check.name}: {check.colour}", check.finding, check.remedy] for check in checks)
+    table, colours = [["Check", "Finding", "Remedy"], *rows], [check.colour for check in checks]
+    sections = [Section("Checks", table=table, is_prose=True, colours=colours)]
     sections.append(
         Section("The run", figures=[png(_run_figure(seen, intensity_pe, camera, validity))])
     )

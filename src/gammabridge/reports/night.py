@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gammabridge.analysis.diagnosis import VERDICTS
 from gammabridge.reports.page import SIMULATOR_CAVEAT, Section
 
 _LISTED_WARNINGS = 20
@@ -64,9 +65,9 @@ def verdict_section(runs: Sequence[Mapping[str, Any]], folder: str) -> Section:
         )
         remedies = " ".join(dict.fromkeys(check["remedy"] for check in doubts))
         table.append([str(run["obs_id"]), run["verdict"], findings or "none", remedies])
-    return Section(
-        "Diagnosis", [], table, is_prose=True, links=[folder + run["page"] for run in runs]
-    )
+    colour_of = {verdict: colour for colour, verdict in VERDICTS.items()}
+    colours, links = [colour_of[r["verdict"]] for r in runs], [folder + r["page"] for r in runs]
+    return Section("Diagnosis", [], table, is_prose=True, colours=colours, links=links)
 
 
 def subrun_section(subruns: Mapping[Path, Mapping[str, Any]]) -> Section:

@@ -25,6 +25,7 @@ class Section:
     table: Sequence[Sequence[str]] = ()  # its first row is the header
     figures: Sequence[bytes] = ()
     is_prose: bool = False  # the table holds sentences, not numbers
+    colours: Sequence[str] = ()  # green, grey, amber or red for each row below the header
     links: Sequence[str] = ()  # to files beside the page
 
 

@@ -152,7 +152,8 @@ def _read(
 def _fill(
     found: Described, model: Reconstructor, reference: Reference, events: EventBatch, n_events: int
 ) -> None:
-    retaken = Tuning((reference.sky,)).apply(events)
+    sky = Sky(replace(reference.sky.pedestal(), kept_rings=None))  # the data's own is enough
+    retaken = Tuning((sky,)).apply(events)
     found.raw_shapes[:], found.shapes[:] = shapes(events), shapes(retaken)
     judged = slice(
         None, None, feature_stride(model, events, _EVENTS if n_events > 5000 else n_events)

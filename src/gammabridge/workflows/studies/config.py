@@ -104,8 +104,8 @@ def load_study(name: PathLike, preset: str | None, overrides: dict[str, Any]) ->
     """Later settings win: the extended study, its preset, this file, its preset, `overrides`."""
     layers = _layers(_locate(name))
     preset = preset or next((v["preset"] for v in reversed(layers) if "preset" in v), "full")
-    known = {"full", *(key for values in layers for key in values["presets"])}
-    if preset not in known:
+    known = {"full", *(str(key) for values in layers for key in values["presets"])}
+    if not isinstance(preset, str) or preset not in known:
         raise GammabridgeError(f"{name} has no preset '{preset}'. {suggest(str(preset), known)}")
     merged: dict[str, Any] = {}
     for values in [part for v in layers for part in (v, v["presets"].get(preset) or {})]:
