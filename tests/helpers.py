@@ -19,6 +19,7 @@ from gammabridge.core.events import EventBatch
 from gammabridge.image import hillas
 from gammabridge.image.cleaning import picture_thresholds
 from gammabridge.instrument.frames import separation_deg
+from gammabridge.io.tables import Table
 from gammabridge.reconstruction.model_file import read_model
 
 
@@ -78,7 +79,7 @@ def ctapipe_parameters(events):
 def rewrite(path, table, change):
     """Replace a table by `change(rows)`, which may have other rows, columns or types."""
     with h5py.File(path, "r+") as file:
-        stored, rows = file[table].attrs, change(file[table][:])
+        stored, rows = file[table].attrs, change(Table(file, table).rows())
         attributes = {n: stored[n] for n in stored if n != "NROWS" and not n.endswith("_FILL")}
         del file[table]
         file[table] = rows

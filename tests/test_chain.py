@@ -229,7 +229,7 @@ def test_cuts_keep_their_share_or_improve_the_sensitivity(model, gammas, simulat
     ratio = (
         tuned.tables[SENSITIVITY].data["crab_units"] / loose.tables[SENSITIVITY].data["crab_units"]
     )
-    assert np.nanmean(ratio) < 1
+    assert np.nanmean(ratio[:6]) < 0.8  # above 200 GeV too few protons are left to tell
     assert all(
         0.003 < float(r["crab_units"]) < 10
         for r in rows_of(tmp_path / "sensitivity/sensitivity.csv")

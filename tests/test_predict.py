@@ -54,6 +54,15 @@ def test_a_real_run_gets_a_row_for_each_event(model, copy_of, tmp_path):
     assert record["input"]["name"] == path.name
 
 
+def test_rows_without_a_result_can_be_left_out_for_lstchain(model, data, tmp_path):
+    (dl2,) = gammabridge.predict(model, data / REAL, out=tmp_path, drop_invalid=True)
+    with tables.open_file(dl2) as file, tables.open_file(data / REAL) as dl1:
+        rows, inputs = file.get_node(layout.LST_DL2)[:], dl1.get_node(layout.LST_PARAMETERS)[:]
+    assert len(rows) == 16 and np.isfinite(rows["reco_energy"]).all()
+    gaps = np.diff(inputs["dragon_time"])[inputs["event_type"][1:] == 32]
+    np.testing.assert_array_equal(rows["delta_t"][1:], gaps)
+
+
 def test_a_model_from_our_simulator_reconstructs_corsika_showers(model, data, tmp_path):
     """A small model gets looser bounds than the demo's, which `benchmarks/real_files.py` scores."""
     dl2 = read_dl2(*gammabridge.predict(model, data / "lstchain/mc_gammas.h5", out=tmp_path))

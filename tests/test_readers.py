@@ -7,7 +7,9 @@ from helpers import events_of
 
 import gammabridge
 from gammabridge.image import hillas
+from gammabridge.instrument import frames, sky
 from gammabridge.io import layout
+from gammabridge.io.joins import interpolate_pointing
 
 
 @pytest.mark.parametrize("name", ["mc_gammas", "real_run4192", "real_offset"])
@@ -49,3 +51,15 @@ def test_stored_parameters_are_read_in_the_frame_of_computed_ones(data, copy_of)
     exact = np.arange(hillas.N_PARAMETERS) != hillas.TIME_GRADIENT
     np.testing.assert_allclose(stored[:, exact], computed[:, exact], rtol=2e-3, atol=2e-4)
     assert np.nanmedian(np.abs(stored - computed)[:, hillas.TIME_GRADIENT]) < 0.2
+
+
+def test_pointing_is_filled_along_the_track_and_not_far_beyond_it():
+    time_s = 1.67e9 + np.arange(300.0)
+    true = np.array(sky.track(83.6, 22.0, time_s))
+    is_known = np.ones(300, bool)
+    is_known[:25] = is_known[100:150] = is_known[240:] = False
+    found = np.array(interpolate_pointing(time_s, time_s[is_known], *true[:, is_known]))
+    assert np.isnan(found[:, 270:]).all()
+    assert frames.separation_deg(*found[:, :270], *true[:, :270]).max() < 0.003
+    fixed = interpolate_pointing(time_s, time_s[:2], np.ones(2), np.ones(2))
+    np.testing.assert_array_equal(fixed, 1)

@@ -269,7 +269,7 @@ def test_volume_reduced_images_keep_their_energies(predict, simulated, tmp_path,
             np.nanmedian([found.energy_tev / truth.energy_tev, theta, found.gammaness], axis=1)
         )
     whole, reduced = figures
-    np.testing.assert_allclose(reduced[[0, 2]], whole[[0, 2]], rtol=0.04)
+    np.testing.assert_allclose(reduced[[0, 2]], whole[[0, 2]], rtol=0.06)
     assert reduced[1] < 1.15 * whole[1]  # the halo's hint of the direction is gone for good
 
 

@@ -20,7 +20,7 @@ AREA, DISPERSION, PSF, RAD_MAX = "EFFECTIVE AREA", "ENERGY DISPERSION", "PSF", "
 BACKGROUND, CUTS, SENSITIVITY = "BACKGROUND", "GH_CUTS", "SENSITIVITY"
 TRUE_EDGES_TEV = 0.005 * 10 ** (np.arange(47) / 10)
 
-_MIGRATION_EDGES = np.geomspace(0.05, 20, 91)  # wide, so that no event falls outside
+_MIGRATION_EDGES = np.geomspace(0.05, 20, 91)
 _PSF_EDGES_DEG = np.append(np.arange(0, 1, 0.02), np.arange(1, 3.01, 0.1))
 _FIELD_EDGES_DEG = np.array([0, 0.3, 0.6, 0.9, 1.2, 1.6, 2.0, 2.5])
 _POINT_MARGIN_DEG = 0.1
@@ -39,6 +39,8 @@ def response_tables(
         ]
     else:  # an event beyond the PSF's last bin belongs to no source
         events = events[events["theta"].value < _PSF_EDGES_DEG[-1]]
+    migration = (events["reco_energy"] / events["true_energy"]).value
+    events = events[(migration > _MIGRATION_EDGES[0]) & (migration < _MIGRATION_EDGES[-1])]
     true, offsets, reco = TRUE_EDGES_TEV * u.TeV, field * u.deg, cuts.edges_tev * u.TeV
     kept, _, _ = np.histogram2d(
         events["true_energy"], events["true_source_fov_offset"], [true, offsets]
@@ -116,11 +118,11 @@ def between(nodes: Sequence[Response], zenith_deg: float) -> Response:
     )
     matrices = stacked(DISPERSION, "MATRIX")
     morph = interpolation.EnergyDispersionEstimator(grid, _MIGRATION_EDGES, _filled(matrices, -2))
-    store(DISPERSION, "MATRIX", morph(target))
+    store(DISPERSION, "MATRIX", _or_mean(morph(target), _filled(matrices, -2), -2))
     if PSF in tables:
         spreads = _filled(stacked(PSF, "RPSF"), -1) / u.sr
         found = interpolation.PSFTableEstimator(grid, _PSF_EDGES_DEG * u.deg, spreads)(target)
-        store(PSF, "RPSF", found.to_value("sr-1"))
+        store(PSF, "RPSF", _or_mean(found.to_value("sr-1"), spreads.value, -1))
     if all(BACKGROUND in node.tables for node in nodes):
         store(
             BACKGROUND,
@@ -130,6 +132,12 @@ def between(nodes: Sequence[Response], zenith_deg: float) -> Response:
     else:
         tables.pop(BACKGROUND, None)
     return Response(replace(nodes[0].served, zenith_deg=zenith_deg), tables)
+
+
+def _or_mean(morphed: np.ndarray, densities: np.ndarray, axis: int) -> np.ndarray:
+    """Morphing loses a density that is a single event."""
+    is_kept = np.nansum(morphed, axis=axis, keepdims=True) > 0
+    return np.where(is_kept, morphed, densities.mean(axis=0))
 
 
 def _filled(densities: np.ndarray, axis: int) -> np.ndarray:

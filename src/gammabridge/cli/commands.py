@@ -213,6 +213,9 @@ def predict(
     extrapolate: Annotated[
         bool, Option("--extrapolate", help="Run on data far outside the model's training.")
     ] = False,
+    drop_invalid: Annotated[
+        bool, Option("--drop-invalid", help="No NaN rows in lstchain DL2, for its DL3 tool.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Reconstruct DL1 files into DL2 files of the same family."""

@@ -47,8 +47,8 @@ def in_camera(events: EventBatch, camera: Camera) -> EventBatch:
 def as_in_images(monitored: Pedestal) -> Pedestal:
     """An unusable pixel gets the camera's typical values."""
     window = np.where(np.isnan(monitored.std_pe), np.nanmedian(monitored.std_pe), monitored.std_pe)
-    lines = _IMAGE_MEAN, _IMAGE_STD
-    return Pedestal(*((slope * window + offset).astype(np.float32) for slope, offset in lines))
+    mean, std = (slope * window + offset for slope, offset in (_IMAGE_MEAN, _IMAGE_STD))
+    return Pedestal(mean.astype(np.float32), std.astype(np.float32))
 
 
 def pedestal_of(charge_pe: np.ndarray) -> Pedestal | None:

@@ -40,7 +40,8 @@ def pedestal_of_rims(events: EventBatch) -> Pedestal | None:
         return None
     low, middle = np.quantile(noise, [0.16, 0.5])
     noise = noise[noise < middle + 5 * (middle - low)]
-    return Pedestal(*(np.full(charge.shape[1], v, np.float32) for v in (noise.mean(), noise.std())))
+    everywhere = np.ones(charge.shape[1], np.float32)
+    return Pedestal(everywhere * noise.mean(), everywhere * noise.std())
 
 
 def kept_rings(events: EventBatch, pedestal: Pedestal) -> int:

@@ -43,8 +43,9 @@ class Dl1File:
         is_lost = ~np.isfinite(header.pointing_alt_rad + header.pointing_az_rad) & header.is_shower
         if is_lost.any():
             raise GammabridgeError(
-                f"{self.path} has no telescope pointing for run {header.obs_id[is_lost][0]}, so "
-                "directions cannot be found. Produce the DL1 again with the drive log."
+                f"{self.path} has no telescope pointing for {is_lost.sum():,} events of run "
+                f"{header.obs_id[is_lost][0]}, so directions cannot be found. "
+                "Produce the DL1 again with the drive log."
             )
 
     def require_images(self, stream: TelescopeStream) -> None:

@@ -60,7 +60,8 @@ def read_dl2(path: PathLike) -> Dl2:
 
 def _read_lstchain(file: h5py.File) -> tuple[EventBatch, Predictions]:
     table = Table(file, layout.LST_DL2)
-    columns = table.columns("reco_energy", "reco_alt", "reco_az", "gammaness", "intensity")
+    intensity = table.first_of(layout.LST_INTENSITY, "intensity")
+    columns = table.columns("reco_energy", "reco_alt", "reco_az", "gammaness", intensity)
     header = lstchain.read_header(table, lstchain.telescope_of(file, table))
     return header, Predictions(*columns.values())
 

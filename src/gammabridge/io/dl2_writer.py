@@ -32,15 +32,22 @@ _KINDS = ("energy", "geometry", "classification")
 
 
 def write_dl2(
-    path: Path, dl1: Dl1File, predictions: Mapping[int, Predictions], provenance: dict[str, Any]
+    path: Path,
+    dl1: Dl1File,
+    predictions: Mapping[int, Predictions],
+    provenance: dict[str, Any],
+    drop_invalid: bool = False,
 ) -> None:
-    """`predictions` has a row for each header row of each reconstructed telescope."""
+    """`predictions` has a row for each header row of each reconstructed telescope.
+
+    `drop_invalid` is for lstchain's family only: ctapipe needs every row.
+    """
     ours = {layout.dl2_table(kind) for kind in _KINDS}
     ours |= {layout.dl2_table(kind, 0).rpartition("/")[0] for kind in _KINDS}
     with create_hdf5(path) as file:
         _copy_except(dl1.hdf5, file, _BULK | ours)
         if dl1.family == "lstchain":
-            _write_lstchain(file, dl1, *predictions.values())
+            _write_lstchain(file, dl1, next(iter(predictions.values())), drop_invalid)
         else:
             _write_ctapipe(file, dl1, predictions)
             levels = "DL1_PARAMETERS,DL2" if layout.PARAMETERS in file else "DL2"
@@ -68,7 +75,9 @@ def _copy_attributes(source: h5py.HLObject, target: h5py.HLObject) -> None:
             target.attrs.create(name, source.attrs[name], dtype=source.attrs.get_id(name).dtype)
 
 
-def _write_lstchain(file: OutputFile, dl1: Dl1File, predictions: Predictions) -> None:
+def _write_lstchain(
+    file: OutputFile, dl1: Dl1File, predictions: Predictions, drop_invalid: bool
+) -> None:
     header = dl1.streams[0].header
     parameters = Table(dl1.hdf5, layout.LST_PARAMETERS)
     added = {
@@ -78,16 +87,20 @@ def _write_lstchain(file: OutputFile, dl1: Dl1File, predictions: Predictions) ->
         "reco_alt": predictions.alt_rad,
         "reco_az": predictions.az_rad,
         "gammaness": predictions.gammaness,
+        # The file's own is from another cleaning than the one that a response is cut on.
+        layout.LST_INTENSITY: predictions.intensity_pe,
     }
     if "dragon_time" in parameters and "delta_t" not in parameters:
         added["delta_t"] = np.diff(header.time_s, prepend=header.time_s[:1])
     units = in_units(alt_tel="rad", az_tel="rad", reco_energy="TeV", reco_alt="rad", reco_az="rad")
     table = TableWriter(file, layout.LST_DL2, None, units)
-    start = 0
+    start, is_valid = 0, predictions.is_valid
     for piece in parameters.pieces():
         rows = slice(start, start + len(piece))
         columns = {name: piece[name] for name in parameters.names}
-        table.append(**columns | {name: v[rows].astype(float) for name, v in added.items()})
+        columns |= {name: values[rows].astype(float) for name, values in added.items()}
+        kept = is_valid[rows] if drop_invalid else slice(None)
+        table.append(**{name: values[kept] for name, values in columns.items()})
         start = rows.stop
     written = dict(file[layout.LST_DL2].attrs)
     _copy_attributes(parameters.dataset, file[layout.LST_DL2])

@@ -1,5 +1,6 @@
 """Reading the event lists of any telescope's GADF folder."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,13 +52,15 @@ def _indexed(index: Path) -> list[Listed]:
     names = "OBS_ID", "HDU_TYPE", "FILE_DIR", "FILE_NAME", "HDU_NAME"
     if not tables or not {name.upper() for name in tables[0].columns.names} >= set(names):
         raise GammabridgeError(f"{index} is not a GADF index: it needs {', '.join(names)}.")
-    listed = {}
+    stated = os.path.expandvars(str(tables[0].header.get("BASE_DIR", "")))
+    listed, bases = {}, (index.parent, index.parent / stated)
     for obs_id, *texts in zip(*(tables[0].data[name] for name in names), strict=True):
         kind, directory, name, table = (str(text).strip() for text in texts)
         if kind.lower() == "events":
             # People unpack and move these files, and leave the index as it was.
+            folders = [*(base / directory for base in bases), index.parent]
             spellings = name, name.removesuffix(".gz"), f"{name}.gz"
-            paths = [index.parent / d / n for d in (directory, "") for n in spellings]
+            paths = [folder / n for folder in folders for n in spellings]
             path = next((path for path in paths if path.is_file()), paths[0])
             listed[int(obs_id)] = Listed(int(obs_id), path, table.upper())
     return list(listed.values())

@@ -9,6 +9,8 @@ from gammabridge.core.errors import GammabridgeError
 
 NO_ROW = -1
 
+_MAX_REACH_S = 30.0  # in which a track bends by some thousandths of a degree
+
 
 class EventIndex:
     """Finds events in a table. Tables in the same order are matched without a search."""
@@ -56,11 +58,27 @@ class EventIndex:
 def interpolate_pointing(
     time_s: np.ndarray, known_s: np.ndarray, alt_rad: np.ndarray, az_rad: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Altitude and azimuth at `time_s`, the short way across north. NaN if nothing is known."""
+    """Altitude and azimuth at `time_s`, the short way across north.
+
+    NaN where a moving telescope's nearest known pointing is too long ago or ahead.
+    """
     usable = np.flatnonzero(np.isfinite(known_s + alt_rad + az_rad))
     if not len(usable):
         return np.full(len(time_s), np.nan), np.full(len(time_s), np.nan)
     usable = usable[np.argsort(known_s[usable], kind="stable")]
-    alt = np.interp(time_s, known_s[usable], alt_rad[usable])
-    az = np.interp(time_s, known_s[usable], np.unwrap(az_rad[usable].astype(float)))
-    return alt, az % (2 * np.pi)
+    known_s, track = (
+        known_s[usable],
+        np.array([alt_rad[usable], np.unwrap(az_rad[usable].astype(float))]),
+    )
+    found = np.array([np.interp(time_s, known_s, angles) for angles in track])
+    if np.ptp(track, axis=1).any():
+        # Before the first and after the last, the telescope goes on as it did there.
+        for end, inwards in ((0, 1), (-1, -1)):
+            other = np.abs(known_s - known_s[end] - inwards * _MAX_REACH_S).argmin()
+            beyond_s = np.where(inwards * (time_s - known_s[end]) < 0, time_s - known_s[end], 0)
+            span_s = known_s[other] - known_s[end]
+            found += (track[:, [other]] - track[:, [end]]) / (span_s or np.inf) * beyond_s
+        after = np.searchsorted(known_s, time_s).clip(1, len(known_s) - 1)
+        nearest_s = np.minimum(*(np.abs(time_s - known_s[place]) for place in (after - 1, after)))
+        found[:, nearest_s > _MAX_REACH_S] = np.nan
+    return found[0], found[1] % (2 * np.pi)

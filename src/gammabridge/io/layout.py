@@ -8,6 +8,7 @@ LST_IMAGES = "/dl1/event/telescope/image/LST_LSTCam"
 LST_PARAMETERS = "/dl1/event/telescope/parameters/LST_LSTCam"
 LST_MONITORING = "/dl1/event/telescope/monitoring"
 LST_DL2 = "/dl2/event/telescope/parameters/LST_LSTCam"
+LST_INTENSITY = "gammabridge_intensity"  # a column of it
 LST_RUNS = "/simulation/run_config"
 
 IMAGES = "/dl1/event/telescope/images"

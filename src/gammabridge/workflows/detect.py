@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from astropy.io import fits
 
-from gammabridge.analysis.finding import Finding, Place, Search, find, summary
+from gammabridge.analysis.detection import Position, offset_deg
+from gammabridge.analysis.finding import MAX_OFFSET_DEG, Finding, Place, Search, find, summary
 from gammabridge.core.errors import GammabridgeError, failure_of, warn
 from gammabridge.core.files import PathLike, claim_output, write_bytes, write_json
 from gammabridge.core.progress import note
@@ -42,7 +44,7 @@ def detect(
     the error comes after their results are written.
     """
     source, search = Place.parse({"ra": ra, "dec": dec}).position, Search.parse(options)
-    runs, absent, damaged = read_runs(folder)
+    runs, absent, damaged = read_runs(folder, source)
     finding = find(runs, source, search)
     results = Path(out).expanduser()
     for name in OUTPUTS:
@@ -59,7 +61,9 @@ def detect(
     return results / DETECTION
 
 
-def read_runs(folder: PathLike) -> tuple[list[Run], dict[int, str], list[str]]:
+def read_runs(
+    folder: PathLike, source: Position | None = None
+) -> tuple[list[Run], dict[int, str], list[str]]:
     """The runs, why each absent one is left out, and the message of each damaged one."""
     runs: dict[int, tuple[Path, Run]] = {}
     absent, damaged = {}, []
@@ -72,6 +76,8 @@ def read_runs(folder: PathLike) -> tuple[list[Run], dict[int, str], list[str]]:
         except GammabridgeError as error:
             damaged.append(str(error))
             continue
+        if run is not None and source and offset_deg(run, source) > MAX_OFFSET_DEG:
+            run = run.keeping(np.zeros(0, int))  # a whole survey's events would fill the memory
         if run is not None and runs.setdefault(run.obs_id, (listed.path, run))[0] != listed.path:
             raise GammabridgeError(
                 f"{listed.path} and {runs[run.obs_id][0]} both hold run {run.obs_id}. Keep one."

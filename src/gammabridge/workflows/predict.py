@@ -30,6 +30,7 @@ def predict(
     out: PathLike,
     backend: str = "onnx",
     extrapolate: bool = False,
+    drop_invalid: bool = False,
     overwrite: bool = False,
 ) -> list[Path]:
     """Reconstruct DL1 files into the folder `out`, and return the DL2 files.
@@ -37,6 +38,7 @@ def predict(
     A file that fails does not stop the others: the error comes when they are done. If some outputs
     are missing, those that this model has already made of these files are kept.
     `extrapolate` lets through data that is far outside what the model was trained for.
+    `drop_invalid` leaves the rows without a result out of lstchain DL2, as its DL3 tool needs.
     """
     inputs = list_files(files)
     reconstructor = load_model(model, backend)
@@ -44,11 +46,13 @@ def predict(
     waiting = dict(zip(inputs, outputs, strict=True))
     if not overwrite and not all(output.exists() for output in outputs):  # an interrupted run
         waiting = {
-            p: output for p, output in waiting.items() if not _is_done(reconstructor, p, output)
+            p: output
+            for p, output in waiting.items()
+            if not _is_done(reconstructor, p, output, drop_invalid)
         }
     for output in waiting.values():
         claim_output(output, overwrite, inputs)
-    failures = predict_files(reconstructor, waiting, extrapolate)
+    failures = predict_files(reconstructor, waiting, extrapolate, drop_invalid)
     if failures:
         done = f"{len(failures)} of {len(inputs)} files failed; the rest are in {out}."
         raise failure_of(list(failures.values()), done * (len(inputs) > len(failures)))
@@ -56,7 +60,10 @@ def predict(
 
 
 def predict_files(
-    model: Reconstructor, outputs: Mapping[Path, Path], extrapolate: bool
+    model: Reconstructor,
+    outputs: Mapping[Path, Path],
+    extrapolate: bool,
+    drop_invalid: bool = False,
 ) -> dict[Path, str]:
     """Write each input's DL2 file, and return the message of each that failed."""
     failures: dict[Path, str] = {}
@@ -80,6 +87,7 @@ def predict_files(
                     dl1 = stack.enter_context(open_dl1(path))
                     predictions, remarks = predict_file(model, dl1, extrapolate)
                     record = _provenance(model, dl1, remarks, predictions)
+                    record["drop_invalid"] = drop_invalid
                     stack.pop_all()
                 finish_writing()
                 writing[path] = writer.submit(_write, output, dl1, predictions, record)
@@ -108,7 +116,7 @@ def output_paths(inputs: list[Path], folder: Path) -> list[Path]:
     return [folder / name for name in writers]
 
 
-def _is_done(model: Reconstructor, dl1: Path, output: Path) -> bool:
+def _is_done(model: Reconstructor, dl1: Path, output: Path, drop_invalid: bool) -> bool:
     if not output.is_file() or output.stat().st_mtime_ns < dl1.stat().st_mtime_ns:
         return False
     try:
@@ -117,6 +125,7 @@ def _is_done(model: Reconstructor, dl1: Path, output: Path) -> bool:
     except GammabridgeError:
         return False
     is_same_input = record.get("input", {}).items() >= describe_file(dl1).items()
+    is_same_input &= record.get("drop_invalid") == drop_invalid
     return is_same_input and record.get("model", {}).get("sha256") == model.file.checksum
 
 
@@ -152,4 +161,4 @@ def _write(
     output: Path, dl1: Dl1File, predictions: dict[int, Predictions], record: dict[str, Any]
 ) -> None:
     with dl1:
-        write_dl2(output, dl1, predictions, record)
+        write_dl2(output, dl1, predictions, record, record["drop_invalid"])
