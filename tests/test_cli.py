@@ -32,7 +32,7 @@ def test_the_commands_chain(tmp_path, capsys, monkeypatch):
     call("inspect", "é 0.h5", "--json")
     assert json.loads(capsys.readouterr().out)["events"] == 1000
     call("inspect", "m")
-    assert "name: cdann" in capsys.readouterr().out
+    assert "tune: true" in capsys.readouterr().out
 
 
 def test_a_mistake_is_one_line_without_a_traceback(model, tmp_path):

@@ -70,7 +70,7 @@ def demo_study(scale: float) -> Study:
     return Study.parse(
         {
             "source": [beam | sky for sky in skies for beam in (gammas, protons)],
-            "target": [{"simulate": "proton", "events": 15_000}],
+            "target": [{"simulate": "proton", "events": round(max(15_000, 1200 / scale))}],
             "test": [
                 {"simulate": "gamma", "events": 20_000},
                 {"simulate": "proton", "events": 6_000},
