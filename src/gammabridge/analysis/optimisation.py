@@ -6,20 +6,22 @@ the best of all tries. One split keeps a significance worth what it says.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
-from gammabridge.analysis.detection import Position, distances, li_ma
+from gammabridge.analysis.detection import Position, distances, li_ma, offset_deg
 from gammabridge.core.runs import Run, SkyEvents
+from gammabridge.instrument.sky import distance_deg
 
 TUNING_SHARE = 0.25
 
-_KEPT_SHARES = np.array([0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02])  # of the events, by each cut
+_KEPT_SHARES = np.array([0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01])  # of the events, by each cut
 _RADIUS_FACTORS = (1.0, 0.85, 0.7, 0.55)
 _CONVINCING_SIGMA = 3.5  # on the tuning events; the best of many tries at nothing reaches 2.5
-_STEADYING_COUNTS = 5  # added to the OFF counts, so that no cut wins by an empty region
+_STEADYING_COUNTS = 10  # added to the background, so that no cut wins by leaving none
+_CONTROL_REACH_DEG = 0.5
 
 
 @dataclass(frozen=True)
@@ -57,31 +59,36 @@ def optimised_cuts(
     runs: Sequence[Run], source: Position, radius_deg: float, off_regions: int
 ) -> DataCuts:
     """The given radius and no other cut, unless tuning clearly repays the events that it costs."""
-    tuning = [run.keeping(event_luck(run) < TUNING_SHARE) for run in runs]
-    events = SkyEvents.concatenate([run.events for run in tuning])
-    on, off, alpha = distances(tuning, source, radius_deg, off_regions)
-    near = np.minimum(on, off) < radius_deg
-    events, on, off = events[near], on[near], off[near]
-    if not len(events):
+    events = SkyEvents.concatenate([run.events for run in runs])
+    is_tuning = np.concatenate([event_luck(run) < TUNING_SHARE for run in runs])
+    on, off, alphas = distances(runs, source, radius_deg, off_regions)
+    is_on, is_off = (is_tuning & (distance < radius_deg) for distance in (on, off))
+    # The OFF regions alone hold too few events to tell tight cuts apart. Others at a like offset
+    # are never counted, so all of them can say how much background each cut keeps.
+    is_alike = np.concatenate([_is_at_the_offset_of(source, run) for run in runs])
+    control = events[is_alike & (on > 2 * radius_deg) & ((off >= radius_deg) | is_tuning)]
+    if not (len(control) and is_off.any()):
         return DataCuts(radius_deg)
-    gammaness, energy, intensity = (_thresholds(values) for values in _tunable(events))
+    gammaness, energy, intensity = (_thresholds(values) for values in _tunable(control))
     sizes = [(None, i) for i in intensity] if len(intensity) > 1 else [(e, None) for e in energy]
-    tries = [
-        DataCuts(factor * radius_deg, least, *size, TUNING_SHARE)
-        for factor, least, size in product(_RADIUS_FACTORS, gammaness, sizes)
-    ]
-    passed = (cuts.passed_by(events) for cuts in tries)
-    n_on, n_off = np.array(
-        [
-            [(d[kept] < c.radius_deg).sum() for d in (on, off)]
-            for c, kept in zip(tries, passed, strict=True)
-        ]
-    ).T
-    extra = _STEADYING_COUNTS * alpha[near].mean()
-    scores = li_ma(n_on + extra, n_off + _STEADYING_COUNTS, np.full(len(tries), alpha[near].mean()))
+    tries, n_on, n_off, candidates = [], [], [], events[is_on]
+    for least, size in product(gammaness, sizes):
+        cuts = DataCuts(radius_deg, least, *size, TUNING_SHARE)
+        kept_deg = on[is_on][cuts.passed_by(candidates)]
+        share = (cuts.passed_by(control).sum() + _STEADYING_COUNTS) / len(control)
+        for factor in _RADIUS_FACTORS:
+            tries.append(replace(cuts, radius_deg=round(factor * radius_deg, 6)))
+            n_on.append((kept_deg < factor * radius_deg).sum())
+            n_off.append(is_off.sum() * share * factor**2)
+    scores = li_ma(np.array(n_on), np.array(n_off), np.full(len(tries), alphas[is_off].mean()))
     if scores.max() < max(_CONVINCING_SIGMA, scores[0] / math.sqrt(1 - TUNING_SHARE)):
         return DataCuts(radius_deg)
     return tries[int(scores.argmax())]
+
+
+def _is_at_the_offset_of(source: Position, run: Run) -> np.ndarray:
+    offsets = distance_deg(run.events.ra_deg, run.events.dec_deg, run.pointing_deg)
+    return np.abs(offsets - offset_deg(run, source)) < _CONTROL_REACH_DEG
 
 
 def _tunable(events: SkyEvents) -> tuple[np.ndarray, ...]:
