@@ -16,6 +16,7 @@ from gammabridge.image.noise import (
     noise_of_pedestals,
 )
 from gammabridge.instrument import lst
+from gammabridge.instrument.pedestals import pedestal_of
 from gammabridge.reconstruction.model_file import read_model
 from gammabridge.simulation.config import Beam, Conditions
 from gammabridge.simulation.readout import DARK_SKY_RATE_GHZ
@@ -121,3 +122,10 @@ def test_a_matched_model_is_trained_for_the_real_runs_noise(data, small_source, 
     assert header["training"]["added_noise"]["rate_pe"] == pytest.approx(1.6**2 - 1.1**2, rel=0.15)
     low, high = header["validity"]["noise_level_pe"]
     assert 2.2 < low < high < 2.8
+
+
+@pytest.mark.parametrize("n_events", [1, 2, 5, 30])
+def test_a_few_showers_are_taken_neither_for_stars_nor_for_dead_pixels(small_source, n_events):
+    found = pedestal_of(events_of(small_source[0]).charge_pe[:n_events])
+    assert np.median(found.std_pe) == pytest.approx(1.11, rel=0.12)
+    assert found.std_pe.min() > 0 and (found.std_pe > 1.5).sum() < 10

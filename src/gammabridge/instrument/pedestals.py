@@ -15,6 +15,7 @@ _MAX_EMPTY_SHARE = 0.6
 # Lines from the first's width to the second's width and bias, fitted to simulated waveforms.
 _IMAGE_STD, _IMAGE_MEAN = (0.635, 0.235), (0.86, 0.19)
 _FAINT_SHARE = 0.7  # the other images' showers light too much of the camera
+_MIN_EVENTS = 10
 _CLIP_WIDTHS = 5.0  # above the median, in distances to the 16% quantile: showers, not noise
 _SIGNIFICANCE = 4.5  # a pixel keeps its own noise if that is this many errors from the camera's
 
@@ -64,8 +65,11 @@ def pedestal_of(charge_pe: np.ndarray) -> Pedestal | None:
     is_alive = (charge != 0).mean(axis=0) > 0.5
     if not is_alive.any():
         return None
-    pixels = np.sort(charge[:, is_alive].T, axis=1)
-    low, middle = (pixels[:, int(share * len(charge))] for share in (0.16, 0.5))
+    pixels = charge[:, is_alive].T
+    if len(charge) < _MIN_EVENTS:  # too few to tell a shower from a star
+        pixels = pixels[pixels != 0][None]
+    pixels, n_values = np.sort(pixels, axis=1), pixels.shape[1]
+    low, middle = (pixels[:, int(share * n_values)] for share in (0.16, 0.5))
     typical_low, typical_middle = np.quantile(pixels[::5], [0.16, 0.5])
     limit = np.maximum(middle, typical_middle) + _CLIP_WIDTHS * np.maximum(
         middle - low, typical_middle - typical_low
@@ -75,7 +79,7 @@ def pedestal_of(charge_pe: np.ndarray) -> Pedestal | None:
     mean = (pixels * is_noise).sum(axis=1) / count
     squares = ((pixels - mean[:, None]) ** 2 * is_noise).sum(axis=1)
     variance = squares / np.maximum(count - 1, 1)
-    mean_error = np.sqrt(np.median(variance) / len(charge))
+    mean_error = np.sqrt(np.median(variance) / n_values)
     is_own = np.abs(mean - np.median(mean)) > _SIGNIFICANCE * mean_error
     if is_own.all():
         is_own[:] = False

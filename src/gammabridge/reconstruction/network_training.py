@@ -52,6 +52,9 @@ def train_network(
     if data.target is not None:
         samples.append(data.target.sample(SAMPLE_EVENTS))
     tuning = data.changes if isinstance(data.changes, Tuning) else None
+    if tuning is not None:  # few events get the darkest sky, but the model has learned it
+        darkest = min(tuning.skies, key=lambda sky: typical_noise(sky).std_pe)
+        samples.append(replace(tuning, skies=(darkest,)).apply(seen))
     further = math.log(tuning.optics.airmass_ratio) if tuning else 0.0
     if further:  # the labels are those of showers seen through that much more air
         sine = np.exp(-log_airmass(source.pointing_alt_rad) - further)
