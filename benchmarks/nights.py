@@ -15,6 +15,7 @@ import numpy as np
 
 import gammabridge
 from gammabridge.analysis.finding import Search, find
+from gammabridge.io.tables import Table
 from gammabridge.simulation.night import crab_flux
 from gammabridge.workflows.detect import read_runs
 
@@ -70,7 +71,7 @@ def replayed(night, folder, copies):
                     "dl1/event/subarray/trigger",
                     "dl0/monitoring/telescope/pointing/tel_001",
                 ):
-                    rows = file[table][:]
+                    rows = Table(file, table).rows()
                     rows["time"][:, 0] += 86_164 * copy
                     file[table].id.write(
                         h5py.h5s.ALL, h5py.h5s.ALL, rows, file[table].id.get_type()

@@ -19,7 +19,7 @@ VERDICTS = {"green": "trusted", "grey": "unproven", "amber": "caution", "red": "
 
 # Amber from the first of each pair, and red from the second.
 _NOISE_RATIO = 1.1, 1.2
-_DEAD_SHARE = 0.01, 0.03
+_DEAD_SHARE = 0.01, 0.08
 _STAR_SHARE = 0.01, 0.1
 _AIRMASS_RATIO = 1.02, 1.04
 _LIGHT_CHANGE = 0.04, 0.07

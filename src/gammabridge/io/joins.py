@@ -18,14 +18,16 @@ class EventIndex:
     def __init__(self, obs_id: np.ndarray, event_id: np.ndarray, file_name: str) -> None:
         self._obs_id, self._event_id, self._file_name = obs_id, event_id, file_name
 
-    def find(self, rows: Any, expected_at: int = 0) -> np.ndarray:
-        """The table's row for each of `rows`, or NO_ROW."""
+    def find(self, rows: Any, expected_at: int | np.ndarray = 0) -> np.ndarray:
+        """The table's row for each of `rows`, or NO_ROW. `expected_at` is a guess."""
         obs_id, event_id = rows["obs_id"], rows["event_id"]
-        here = slice(expected_at, expected_at + len(obs_id))
-        if np.array_equal(self._event_id[here], event_id) and np.array_equal(
-            self._obs_id[here], obs_id
+        here = expected_at + np.arange(len(obs_id)) * np.isscalar(expected_at)
+        is_inside = here.max(initial=-1) < len(self._obs_id)
+        if (
+            is_inside
+            and ((self._event_id[here] == event_id) & (self._obs_id[here] == obs_id)).all()
         ):
-            return np.arange(here.start, here.stop)
+            return here
         keys, order = self._sorted
         if not len(keys):
             return np.full(len(obs_id), NO_ROW)

@@ -16,6 +16,8 @@ from gammabridge.io.tables import Table
 
 BATCH_EVENTS = 476  # whole chunks, in lstchain's files and in ours
 
+_MAX_SKIP = 8
+
 
 class TelescopeStream:
     """An `EventSource`. Without an image table, its events carry the file's parameters."""
@@ -107,13 +109,18 @@ class TelescopeStream:
     def _read_stored(self, places: np.ndarray) -> tuple[np.ndarray, EventBatch]:
         if not len(places):
             return self._read(0, 0)
-        stretches = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
-        rows, events = zip(*(self._read(int(s[0]), len(s)) for s in stretches), strict=True)
-        return np.concatenate(rows), EventBatch.concatenate(events)
+        # Reading through a short gap is cheaper than unpacking its chunk twice.
+        steps = np.diff(places)
+        stretches = np.split(places, np.flatnonzero((steps < 1) | (steps > _MAX_SKIP)) + 1)
+        parts = [self._table.rows(int(s[0]), int(s[-1]) + 1)[s - s[0]] for s in stretches]
+        stored = np.concatenate(parts, dtype=self._table.dtype)
+        return self._events(stored, self._index.find(stored, places))
 
     def _read(self, start: int, count: int) -> tuple[np.ndarray, EventBatch]:
         stored = self._table.rows(start, start + count)
-        rows = self._index.find(stored, start)
+        return self._events(stored, self._index.find(stored, start))
+
+    def _events(self, stored: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, EventBatch]:
         if (rows == NO_ROW).any():
             stored, rows = stored[rows != NO_ROW], rows[rows != NO_ROW]
         if self._parameters_of is not None:
