@@ -12,6 +12,7 @@ from itertools import product
 import numpy as np
 
 from gammabridge.analysis.detection import Position, distances, li_ma, offset_deg
+from gammabridge.core.draws import mixed
 from gammabridge.core.runs import Run, SkyEvents
 from gammabridge.instrument.sky import distance_deg
 
@@ -50,9 +51,7 @@ def event_luck(run: Run, draw: int = 0) -> np.ndarray:
     if len(np.unique(ids)) < 0.9 * len(ids):  # some releases leave the ids empty
         ids = np.arange(len(ids))
     keys = ids.astype(np.uint64) + np.uint64((run.obs_id * 1_000_003 + (draw << 44)) % 2**63)
-    for _ in range(3):
-        keys = (keys ^ keys >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)
-    return (keys >> np.uint64(11)) / 2.0**53
+    return (mixed(keys, 3) >> np.uint64(11)) / 2.0**53
 
 
 def optimised_cuts(

@@ -9,12 +9,13 @@ from numba import njit
 from gammabridge.core.draws import POOL
 from gammabridge.image.noise import FADE_WIDTHS, MEAN_FADE
 
+FOLLOWS_PEAK = 0.5  # noise with a mean above this many widths
+
 # An extractor that follows the peak reads the highest of several windows, so a brighter sky
 # lifts dim pixels and steals their times. These constants are fitted to simulated waveforms.
 _WINDOW_VARIANCE = 1.67  # added to one window, for each unit added to the image's noise
 _RIVALS, _RIVAL_GAP, _RIVAL_LIFT = 5, 0.6, -0.5
 _MEAN_PER_WIDTH = 1.36
-_FOLLOWS_PEAK = 0.5  # noise with a mean above this many widths
 _SKEW_SHAPE = 12
 _SURE_WIDTHS = 2.0, 8.0  # the summed excess around a pixel from which it counts as shower light
 
@@ -64,7 +65,7 @@ def retake(
             width,
             skies[sky_of_event[event]],
             lost_variance,
-            follows_peak and level > _FOLLOWS_PEAK * width,
+            follows_peak and level > FOLLOWS_PEAK * width,
             pool,
             starts[event],
         )

@@ -14,7 +14,7 @@ from gammabridge.core.draws import pool_starts
 from gammabridge.core.events import EventBatch, Pedestal, Skies, Sky
 from gammabridge.image.hillas import X, Y, image_parameters
 from gammabridge.image.noise import Noise, noise_of_each, typical_noise
-from gammabridge.image.retake import noise_pool, retake
+from gammabridge.image.retake import FOLLOWS_PEAK, noise_pool, retake
 from gammabridge.instrument import frames
 from gammabridge.instrument.lattice import lattice_of
 from gammabridge.instrument.reduced import reduced_again
@@ -70,7 +70,7 @@ class Tuning:
             own_noise,
             self._maps,
             chosen,
-            bool(self._noises[:, 0].mean() > 0.5 * self._noises[:, 1].mean()),
+            bool(self._noises[:, 0].mean() > FOLLOWS_PEAK * self._noises[:, 1].mean()),
             noise_pool(),
             starts,
         )

@@ -117,7 +117,7 @@ def _require_fit_source(recipe: Recipe, data: TrainingData, start: ModelFile | N
 def _with_tuning(recipe: Recipe, data: TrainingData) -> tuple[TrainingData, dict[str, Any]]:
     """The data as training sees it, and what the fit of the optics says of itself."""
     stand_in, changes, fitted = None, data.changes, {}
-    if data.target is not None and (recipe.tune or recipe.select != "last"):
+    if data.target is not None and recipe.fits_optics:
         stand_in, found = tuning_to(data.source, data.target, recipe.light_scale)
         fitted = asdict(found)
     if recipe.tune and stand_in is not None:

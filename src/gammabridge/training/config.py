@@ -60,8 +60,17 @@ class Recipe(Config):
         return {True: "auto", False: None}[choice] if isinstance(choice, bool) else choice
 
     @property
+    def fits_optics(self) -> bool:
+        return self.tune or self.select != "last"
+
+    @property
+    def needs_target_events(self) -> bool:
+        """Many of them, where matching the noise takes only a few."""
+        return bool(self.adapt) or self.fits_optics
+
+    @property
     def uses_target(self) -> bool:
-        return bool(self.adapt or self.match_noise or self.tune or self.select != "last")
+        return bool(self.match_noise) or self.needs_target_events
 
     def changed(self, **options: Any) -> "Recipe":
         return Recipe.parse(self.model_dump() | options)

@@ -58,7 +58,7 @@ def _refuse_contradictions(recipe: Recipe, has_target: bool, is_forest: bool) ->
 
 
 def require_target_events(recipe: Recipe, n_events: int, name: str) -> None:
-    if n_events < MIN_TARGET_EVENTS and (recipe.adapt or recipe.tune or recipe.select != "last"):
+    if n_events < MIN_TARGET_EVENTS and recipe.needs_target_events:
         raise GammabridgeError(
             f"The target ({name}) holds {n_events:,} shower events, and adaptation needs "
             f"{MIN_TARGET_EVENTS:,}. Give more files, or match only the noise with --match-noise."

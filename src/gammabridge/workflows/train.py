@@ -137,7 +137,7 @@ def _train_network(
     names["checkpoint"] = f"checkpoint-{digest_of([inputs, recipe.model_dump()])}.pt"
     with _work_folder(path, set(names.values())) as work:
         unlabelled = None
-        if target and (recipe.adapt or recipe.tune or recipe.select != "last"):
+        if target and recipe.needs_target_events:
             most = recipe.steps and recipe.steps * recipe.batch_size if recipe.adapt else 1
             batches = target.batches(most and max(most, _TUNING_EVENTS))
             unlabelled = EventStore.stage(work / names["target"], batches, labelled=False)
