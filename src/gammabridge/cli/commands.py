@@ -31,6 +31,10 @@ LightScale = Annotated[
 MinIntensity = Annotated[float | None, Option(help="[just above the data's threshold]")]
 OffRegions = Annotated[int | None, Option(metavar="N", help="In each run, if they fit. [3]")]
 Radius = Annotated[float | None, Option(metavar="DEG", help="Of the ON region. [0.2]")]
+Scheduler = Annotated[
+    str | None,
+    Option(help="Use Dask: a number of local workers, an address, or a .json or SLURM .yaml file."),
+]
 SourceName = Annotated[str | None, Option(help="For headers and titles.")]
 
 
@@ -105,6 +109,11 @@ def simulate(
     ] = None,
     extractor: Annotated[str | None, Option(help="local-peak or unbiased. [local-peak]")] = None,
     camera_seed: Annotated[int | None, Option(help="Places stars and pixel faults. [0]")] = None,
+    telescopes: Annotated[int | None, Option(help="LSTs in the array. [1]")] = None,
+    telescope_conditions: Annotated[
+        str | None,
+        Option(help="By telescope, as in '{2: {nsb: 5}, 3: {optical_efficiency: 0.85}}'."),
+    ] = None,
     runs: Annotated[int | None, Option(help="Night: wobble runs. [2]")] = None,
     run_seconds: Annotated[float | None, Option(help="Night: the length of each run. [15]")] = None,
     flux_multiplier: Annotated[
@@ -113,10 +122,16 @@ def simulate(
     start: Annotated[str | None, Option(help="Night: UTC. [2022-11-24T01:11:00]")] = None,
     ra_deg: Annotated[float | None, Option(help="Night: the source, in ICRS. [the Crab]")] = None,
     dec_deg: Annotated[float | None, Option(help="Night: the source, in ICRS. [the Crab]")] = None,
+    scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Simulate labelled showers, or a night of unlabelled wobble runs, as ctapipe DL1."""
-    print(gammabridge.simulate(**_given(locals())))
+    options = _given(locals())
+    if telescope_conditions:
+        from gammabridge.core.config import parse_yaml
+
+        options["telescope_conditions"] = parse_yaml(telescope_conditions, "--telescope-conditions")
+    print(gammabridge.simulate(**options))
 
 
 @app.command()

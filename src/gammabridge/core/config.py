@@ -107,13 +107,17 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
     file = existing_file(path)
     if file.stat().st_size > MAX_CONFIG_BYTES:
         raise GammabridgeError(f"{file} is over 1 MB, too large for a config. Is it a data file?")
+    return parse_yaml(file.read_bytes(), str(file))
+
+
+def parse_yaml(content: str | bytes, origin: str) -> dict[str, Any]:
     try:
-        values = yaml.load(file.read_bytes(), _Loader)
+        values = yaml.load(content, _Loader)
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         cause = " ".join(str(error).split())
-        raise GammabridgeError(f"{file} is not valid YAML: {cause}") from None
+        raise GammabridgeError(f"{origin} is not valid YAML: {cause}") from None
     if not isinstance(values, dict | None):
-        raise GammabridgeError(f"{file} must hold 'key: value' lines.")
+        raise GammabridgeError(f"{origin} must hold 'key: value' lines.")
     return values or {}
 
 

@@ -211,14 +211,36 @@ class Predictions(Rows):
     az_rad: np.ndarray
     gammaness: np.ndarray
     intensity_pe: np.ndarray  # after the standard cleaning, whatever the model; may be NaN
+    # Only some models give the rest.
+    energy_error: np.ndarray | None = None  # 68% of true energies lie within exp(± this) times it
+    energy_error_95: np.ndarray | None = None
+    direction_error_deg: np.ndarray | None = None  # the radius that holds 68% of true directions
+    direction_error_95_deg: np.ndarray | None = None
+    goodness: np.ndarray | None = None  # of a fit, in the shower's pixels
+    noise_goodness: np.ndarray | None = None  # and in the others
+    anomaly: np.ndarray | None = None  # higher for images that are less like showers
 
     @classmethod
     def missing(cls, n_events: int) -> Self:
-        return cls(*(np.full(n_events, np.nan, np.float32) for _ in fields(cls)))
+        required = (field for field in fields(cls) if field.default is not None)
+        return cls(*(np.full(n_events, np.nan, np.float32) for _ in required))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """A column that only some parts have is NaN in the others."""
+        joined, start = cls.missing(sum(map(len, parts))), 0
+        for part in parts:
+            joined[start : start + len(part)] = part
+            start += len(part)
+        return joined
 
     def __setitem__(self, rows: slice | np.ndarray, values: Self) -> None:
-        for name, column in self.columns().items():
-            column[rows] = getattr(values, name)
+        """This gains the optional columns that `values` has."""
+        for name, column in values.columns().items():
+            if getattr(self, name) is None:
+                empty = np.full((len(self), *column.shape[1:]), np.nan, np.float32)
+                object.__setattr__(self, name, empty)
+            getattr(self, name)[rows] = column
 
     @property
     def is_valid(self) -> np.ndarray:

@@ -11,6 +11,14 @@ MODELS = Registry(
         "compact-cbn": "gammabridge.nets.compact:CompactCbn",
         "physnet-cbn": "gammabridge.nets.physnet:PhysNetCbn",
         "forest": "gammabridge.reconstruction.forest_training:Forest",
+        "impact": "gammabridge.reconstruction.fit_training:Impact",
+        "shower-model": "gammabridge.reconstruction.fit_training:ShowerModel",
+        "freepact": "gammabridge.reconstruction.fit_training:FreePact",
+        "stereo": "gammabridge.nets.stereo:Stereo",
+        "gnn": "gammabridge.nets.gnn:Gnn",
+        "cnn-rnn": "gammabridge.nets.cnn_rnn:CnnRnn",
+        "channel-stack": "gammabridge.nets.channel_stack:ChannelStack",
+        "stereo-forest": "gammabridge.reconstruction.stereo_forest_training:StereoForest",
     },
 )
 ADAPTATIONS = Registry(

@@ -63,7 +63,13 @@ def _read_lstchain(file: h5py.File) -> tuple[EventBatch, Predictions]:
     intensity = table.first_of(layout.LST_INTENSITY, "intensity")
     columns = table.columns("reco_energy", "reco_alt", "reco_az", "gammaness", intensity)
     header = lstchain.read_header(table, lstchain.telescope_of(file, table))
-    return header, Predictions(*columns.values())
+    return header, Predictions(*columns.values(), **_optional_columns(table))
+
+
+def _optional_columns(*tables: Table) -> dict[str, np.ndarray]:
+    names = {f"{layout.PREFIX}_{c}": name for name, (_, c) in layout.OPTIONAL_COLUMNS.items()}
+    found = (table.columns(*own) for table in tables if (own := names.keys() & table.names))
+    return {names[column]: values for columns in found for column, values in columns.items()}
 
 
 def _read_ctapipe(file: h5py.File) -> tuple[EventBatch, Predictions]:
@@ -73,7 +79,11 @@ def _read_ctapipe(file: h5py.File) -> tuple[EventBatch, Predictions]:
 
     alt, az, intensity, took_part = read("geometry", "alt", "az", "average_intensity", "telescopes")
     (energy,), (gammaness,) = read("energy", "energy"), read("classification", "prediction")
-    predictions = Predictions(energy, np.radians(alt), np.radians(az), gammaness, intensity)
+    kinds = "energy", "geometry", "classification"
+    optional = _optional_columns(*(Table(file, layout.dl2_table(kind)) for kind in kinds))
+    predictions = Predictions(
+        energy, np.radians(alt), np.radians(az), gammaness, intensity, **optional
+    )
     # An event that only other telescopes saw is not this model's failure.
     rows = np.flatnonzero(took_part.any(axis=1))
     telescopes = read_telescopes(file)

@@ -90,9 +90,12 @@ def _write_lstchain(
         # The file's own is from another cleaning than the one that a response is cut on.
         layout.LST_INTENSITY: predictions.intensity_pe,
     }
+    optional = _optional_columns(predictions)
+    added |= {f"{layout.PREFIX}_{name}": values for (_, name), values in optional.items()}
     if "dragon_time" in parameters and "delta_t" not in parameters:
         added["delta_t"] = np.diff(header.time_s, prepend=header.time_s[:1])
     units = in_units(alt_tel="rad", az_tel="rad", reco_energy="TeV", reco_alt="rad", reco_az="rad")
+    units |= _error_units(layout.PREFIX)
     table = TableWriter(file, layout.LST_DL2, None, units)
     start, is_valid = 0, predictions.is_valid
     for piece in parameters.pieces():
@@ -139,6 +142,16 @@ def _write_ctapipe(file: OutputFile, dl1: Dl1File, predictions: Mapping[int, Pre
     _write_tables(file, array.ids, mean, None, {"telescopes": took_part})
 
 
+def _optional_columns(predictions: Predictions) -> dict[tuple[str, str], np.ndarray]:
+    given = predictions.columns()
+    return {place: given[name] for name, place in layout.OPTIONAL_COLUMNS.items() if name in given}
+
+
+def _error_units(prefix: str) -> dict[str, dict[str, str]]:
+    angles = (column for name, (_, column) in layout.OPTIONAL_COLUMNS.items() if "_deg" in name)
+    return in_units(**{f"{prefix}_{column}": "deg" for column in angles})
+
+
 def _write_tables(
     file: OutputFile,
     ids: dict[str, np.ndarray],
@@ -155,11 +168,16 @@ def _write_tables(
         },
         "classification": {"prediction": predictions.gammaness},
     }
+    for (kind, name), column in _optional_columns(predictions).items():
+        values[kind][name] = column
+    if predictions.energy_error is not None:  # ctapipe's own column, which has no side
+        values["energy"]["energy_uncert"] = predictions.energy_tev * predictions.energy_error
     prefix = layout.PREFIX if tel_id is None else f"{layout.PREFIX}_tel"
     keys = ids if tel_id is None else {**ids, "tel_id": np.int16(tel_id)}
     attributes = in_units(
         **{f"{prefix}_energy": "TeV", f"{prefix}_alt": "deg", f"{prefix}_az": "deg"}
     )
+    attributes |= _error_units(prefix) | in_units(**{f"{prefix}_energy_uncert": "TeV"})
     attributes[f"{prefix}_telescopes"] = {"TRANSFORM": "tel_list_to_mask"}
     for kind in _KINDS:
         columns = {name: column.astype(float) for name, column in values[kind].items()}

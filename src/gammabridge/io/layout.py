@@ -25,6 +25,16 @@ SHOWER_DISTRIBUTION = "/simulation/service/shower_distribution"
 RUNS = "/configuration/simulation/run"
 
 PREFIX = "gammabridge"
+# Each optional column of `Predictions`: ctapipe's table for it, and its name after the prefix.
+OPTIONAL_COLUMNS = {
+    "energy_error": ("energy", "log_energy_uncert"),
+    "energy_error_95": ("energy", "log_energy_uncert_95"),
+    "direction_error_deg": ("geometry", "ang_distance_uncert"),
+    "direction_error_95_deg": ("geometry", "ang_distance_uncert_95"),
+    "goodness": ("geometry", "goodness_of_fit"),
+    "noise_goodness": ("geometry", "noise_goodness"),
+    "anomaly": ("classification", "anomaly"),
+}
 PROVENANCE = "gammabridge_provenance"  # a root attribute that holds JSON
 
 

@@ -5,6 +5,8 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from gammabridge.core.config import Config
+from gammabridge.core.tasks import N_CONTEXT
+from gammabridge.image.views import IMAGE_SHAPES
 from gammabridge.nets.conditioning import Condition
 
 
@@ -33,6 +35,10 @@ class Network(nn.Module):
 
 
 class NetworkConfig(Config):
+    is_network: ClassVar[bool] = True
+    is_stereo: ClassVar[bool] = False
+    needs_images: ClassVar[bool] = True
+
     view: ClassVar[str]  # a key of `image.views.IMAGE_SHAPES`
     learning_rate: ClassVar[float]
     inference_batch: ClassVar[int]  # as many events as keep the activations in a core's cache
@@ -47,6 +53,10 @@ class NetworkConfig(Config):
         return (
             self.view + "+cleaned" * self.cleaned + "+pedestal" * ("pedestal" in self.condition_on)
         )
+
+    def inputs(self) -> tuple[tuple[int, int, int], int]:
+        """The shape of an event's images, and the length of its context."""
+        return IMAGE_SHAPES[self.full_view], N_CONTEXT
 
     def build(self, image_shape: tuple[int, int, int], n_context: int) -> Network:
         raise NotImplementedError

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from gammabridge.core.config import Config, method_config, within
+from gammabridge.core.config import method_config, within
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import Camera, EventBatch
 from gammabridge.core.methods import MODELS
@@ -22,6 +22,7 @@ from gammabridge.image.hillas import image_parameters
 from gammabridge.image.noise import is_volume_reduced, noise_beside_showers
 from gammabridge.instrument import frames
 from gammabridge.instrument.pedestals import in_camera
+from gammabridge.reconstruction.classical import ClassicalConfig
 from gammabridge.reconstruction.forest import POINTING, REGRESSIONS, ellipses, with_regressions
 from gammabridge.reconstruction.model_file import new_model, write_model
 from gammabridge.reconstruction.reference import GAMMAS, PROTONS, with_reference
@@ -34,7 +35,9 @@ MAX_EVENTS = 5_000_000  # beyond this the trees outgrow the limit on model files
 _NOISE_EVENTS = 200
 
 
-class Forest(Config):
+class Forest(ClassicalConfig):
+    needs_images = False
+
     trees: Annotated[int, within(1, 1000)] = 50  # for regressions; classifiers get twice as many
     depth: Annotated[int, within(1, 100)] = 30
     leaf: Annotated[int, within(1, 10_000)] = 10
@@ -47,6 +50,9 @@ class Forest(Config):
         if self.boundary_pe > self.picture_pe:
             raise ValueError("boundary_pe must not be above picture_pe.")
         return self
+
+    def train(self, *arguments: Any, **options: Any) -> None:
+        train_forest(*arguments, **options)
 
 
 def train_forest(

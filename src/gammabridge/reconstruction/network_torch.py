@@ -8,9 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gammabridge.core.tasks import N_CONTEXT
-from gammabridge.image.views import IMAGE_SHAPES
-from gammabridge.nets.network import Network
+from gammabridge.nets.network import Network, NetworkConfig
 from gammabridge.reconstruction.model_file import ModelFile
 from gammabridge.reconstruction.network import GRAPH, WEIGHTS, Runner
 from gammabridge.training.module import build_network
@@ -29,14 +27,15 @@ class _WithFeatures(nn.Module):
         return self.network.heads(features, context), features
 
 
-def network_arrays(network: Network, view: str) -> dict[str, np.ndarray]:
+def network_arrays(network: Network, config: NetworkConfig) -> dict[str, np.ndarray]:
     """The weights, and the same network as an ONNX graph, so that `predict` starts at once."""
+    shape, n_context = config.inputs()
     graph, inputs = io.BytesIO(), ("images", "context")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracing exporter is deprecated, but far quicker
         torch.onnx.export(
             _WithFeatures(network).eval(),
-            (torch.zeros(2, *IMAGE_SHAPES[view]), torch.zeros(2, N_CONTEXT)),
+            (torch.zeros(2, *shape), torch.zeros(2, n_context)),
             graph,  # type: ignore[arg-type]
             input_names=inputs,
             output_names=_RESULTS,

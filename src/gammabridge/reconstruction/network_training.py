@@ -80,7 +80,7 @@ def train_network(
         "history": trained.history,
         "provenance": provenance,
     }
-    model = new_model(out, header, source.camera, network_arrays(trained.network, config.full_view))
+    model = new_model(out, header, source.camera, network_arrays(trained.network, config))
     if is_diagnosable:
         seen_skies = (in_camera(s, source.camera).known_skies().in_use().known for s in samples)
         skies = [sky for known in seen_skies for sky in known]

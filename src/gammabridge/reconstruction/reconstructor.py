@@ -6,16 +6,22 @@ from importlib import import_module
 
 import numpy as np
 
+from gammabridge.core.arrays import ArrayBatch
 from gammabridge.core.errors import GammabridgeError, suggest
 from gammabridge.core.events import SHOWER, EventBatch, Pedestal, Predictions, Skies, Sky
 from gammabridge.core.files import PathLike
 from gammabridge.instrument.lattice import same_telescope
+from gammabridge.reconstruction.array_mean import weighted_mean
 from gammabridge.reconstruction.model_file import ModelFile, read_model
 from gammabridge.reconstruction.validity import Validity
 
 BACKENDS = ("onnx", "torch")
 
-_KINDS = {"network": "NetworkReconstructor", "forest": "ForestReconstructor"}
+_KINDS = {
+    "network": "NetworkReconstructor",
+    "forest": "ForestReconstructor",
+    "fit": "FitReconstructor",
+}
 
 
 class Reconstructor:
@@ -45,9 +51,15 @@ class Reconstructor:
             showers = replace(events if is_shower.all() else events[is_shower], truth=None)
             predictions[is_shower] = self._predict_showers(showers)
         is_invalid = ~predictions.is_valid
-        for name in ("energy_tev", "alt_rad", "az_rad", "gammaness"):
-            getattr(predictions, name)[is_invalid] = np.nan
+        for name, column in predictions.columns().items():
+            if name not in ("intensity_pe", "anomaly"):
+                column[is_invalid] = np.nan
         return predictions
+
+    def predict_array(self, array: ArrayBatch) -> Predictions:
+        """One row for each array event. All the telescopes must be of the model's type."""
+        parts = zip(array.rows, map(self.predict, array.images), strict=True)
+        return weighted_mean(len(array), parts)
 
     def features(self, events: EventBatch) -> np.ndarray:
         """What the model has learned to see in each event. Only networks have any."""

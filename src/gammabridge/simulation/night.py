@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gammabridge.core.cluster import cluster_map
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import EventBatch, Truth
-from gammabridge.core.parallel import ordered_map
 from gammabridge.instrument import frames, sky
 from gammabridge.simulation.config import MAX_ZENITH_DEG, Beam, Night
 from gammabridge.simulation.run import REUSE, Selection
@@ -72,7 +72,7 @@ class WobbleRun:
         """Each unlabelled batch, and for scoring only, its showers' ids and truth."""
         self.counts = counts = Counts()
         busy_until_s = 0.0
-        with closing(ordered_map(self._slice, range(len(self._edges_s) - 1))) as slices:
+        with closing(cluster_map(self._slice, range(len(self._edges_s) - 1))) as slices:
             for events, is_wanted in slices:
                 is_read = np.zeros(len(events), bool)
                 for row, time_s in enumerate(events.time_s.tolist()):

@@ -8,9 +8,9 @@ from typing import get_args
 
 import numpy as np
 
+from gammabridge.core.cluster import cluster_map
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import EventBatch, Thrown
-from gammabridge.core.parallel import ordered_map
 from gammabridge.simulation.config import Particle, Production
 from gammabridge.simulation.showers import IDS_PER_SHOWER, Block, Thrower
 
@@ -53,7 +53,7 @@ class SimulationRun:
     def batches(self) -> Iterator[EventBatch]:
         self.thrown_histogram[:] = 0
         missing, first_shower, empty_blocks = self.production.events, 1, 0
-        with closing(ordered_map(self._block, itertools.count())) as blocks:
+        with closing(cluster_map(self._block, itertools.count())) as blocks:
             for block in blocks:
                 events, energies = block.events[:missing], block.thrown_energy_tev
                 missing -= len(events)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, field_validator
 
-from gammabridge.core.config import Config, resolve_method, within
+from gammabridge.core.config import Config, method_config, resolve_method, within
 from gammabridge.core.methods import ADAPTATIONS, BALANCERS, MODELS
 
 NoiseRoute = Literal["auto", "pedestal", "monitoring", "images"]
@@ -58,6 +58,15 @@ class Recipe(Config):
     @classmethod
     def _accept_yes_and_no(cls, choice: Any) -> Any:
         return {True: "auto", False: None}[choice] if isinstance(choice, bool) else choice
+
+    @property
+    def model_options(self) -> Any:
+        """The model's config object."""
+        return method_config(MODELS, self.model)
+
+    @property
+    def is_network(self) -> bool:
+        return bool(MODELS[self.model["name"]].is_network)
 
     @property
     def fits_optics(self) -> bool:

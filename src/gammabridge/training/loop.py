@@ -12,9 +12,7 @@ import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from gammabridge.core.config import method_config
 from gammabridge.core.errors import GammabridgeError
-from gammabridge.core.methods import MODELS
 from gammabridge.core.parallel import ordered_map
 from gammabridge.core.progress import note, progress_bar
 from gammabridge.datasets.batches import Batch, Batches, TrainingData
@@ -40,14 +38,17 @@ def fit(
     checkpoint: Path,
     label: str = "Training",
     start: dict[str, torch.Tensor] | None = None,
+    batches: Batches | None = None,
 ) -> Trained:
     """Train from `checkpoint` if it exists, else from the weights `start` or from scratch.
 
-    The caller names the checkpoint after the recipe and the data.
+    The caller names the checkpoint after the recipe and the data. `batches` replaces the usual
+    way from the data to the network's inputs.
     """
     keep_freed_memory()
-    view = method_config(MODELS, recipe.model).full_view
-    batches = Batches(data, view, recipe.batch_size, recipe.validation_fraction, recipe.seed)
+    if batches is None:
+        view = recipe.model_options.full_view
+        batches = Batches(data, view, recipe.batch_size, recipe.validation_fraction, recipe.seed)
     steps = recipe.steps or max(round(recipe.epochs * batches.steps_per_epoch), 1)
     on_gpu = torch.cuda.is_available()
     in_bf16 = recipe.precision == "bf16" or (recipe.precision == "auto" and has_fast_bf16(on_gpu))

@@ -11,8 +11,7 @@ from gammabridge.adaptation.interface import Source, Target, source_weights, spe
 from gammabridge.balancing.interface import Training
 from gammabridge.core.config import method_config
 from gammabridge.core.methods import ADAPTATIONS, BALANCERS, MODELS
-from gammabridge.core.tasks import CLASS, DOMAIN, INTENSITY, N_CONTEXT, TASKS
-from gammabridge.image.views import IMAGE_SHAPES
+from gammabridge.core.tasks import CLASS, DOMAIN, INTENSITY, TASKS
 from gammabridge.nets.conditioning import Conditioning, normalisations
 from gammabridge.nets.losses import task_losses
 from gammabridge.nets.network import Network
@@ -32,8 +31,9 @@ class DivergedError(Exception):
 
 def build_network(model: dict[str, Any]) -> Network:
     config = method_config(MODELS, model)
-    shape = IMAGE_SHAPES[config.view]
-    network: Network = config.build(shape, N_CONTEXT)
+    (channels, rows, columns), n_context = config.inputs()
+    shape = channels - ("pedestal" in config.condition_on), rows, columns
+    network: Network = config.build(shape, n_context)
     if config.condition_on:
         network.conditioning = Conditioning(network.backbone, config.condition_on, shape)
     return network

@@ -15,9 +15,9 @@ _FREE_OPTIONS = {"name", "condition_on"}  # a trained network can be given a con
 
 def for_target(recipe: Recipe, has_target: bool) -> Recipe:
     """Fill in `adapt: auto`, and refuse a recipe that lacks a target or would ignore one."""
-    is_forest, given = recipe.model["name"] == "forest", recipe.model_fields_set
+    is_classical, given = not recipe.is_network, recipe.model_fields_set
     is_open = not (recipe.poisson_pe or recipe.match_noise or given & {"match_noise", "tune"})
-    if has_target and is_open and is_forest:
+    if has_target and is_open and is_classical:
         recipe = recipe.changed(match_noise="auto")
     elif has_target and is_open and recipe.adapt == "auto":
         recipe = recipe.changed(tune=True)
@@ -31,18 +31,18 @@ def for_target(recipe: Recipe, has_target: bool) -> Recipe:
         and (recipe.tune or conditions - {"pointing"})
     ):
         recipe = recipe.changed(brightest_sky=EVERY_NIGHT)
-    _refuse_contradictions(recipe, has_target, is_forest)
+    _refuse_contradictions(recipe, has_target, is_classical)
     if has_target and not recipe.uses_target:
         warn("The target is not used, because the recipe neither tunes, adapts nor matches noise.")
     return recipe
 
 
-def _refuse_contradictions(recipe: Recipe, has_target: bool, is_forest: bool) -> None:
+def _refuse_contradictions(recipe: Recipe, has_target: bool, is_classical: bool) -> None:
     retakes = recipe.tune or recipe.brightest_sky is not None
-    if is_forest and (recipe.adapt or retakes):
+    if is_classical and (recipe.adapt or retakes):
         raise GammabridgeError(
-            "A forest cannot adapt. Leave out --adapt, --tune and --brightest-sky: "
-            "it matches the target's noise."
+            f"A {recipe.model['name']} cannot adapt. Leave out --adapt, --tune and "
+            "--brightest-sky: it matches the target's noise."
         )
     if sum(map(bool, (recipe.match_noise, recipe.poisson_pe, retakes))) > 1:
         raise GammabridgeError(

@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from gammabridge.core.cluster import Scheduler, connected
 from gammabridge.core.config import Config
 from gammabridge.core.errors import GammabridgeError, suggest
 from gammabridge.core.events import EventBatch
@@ -19,12 +20,24 @@ from gammabridge.simulation.config import Beam, Conditions, Particle, Production
 from gammabridge.simulation.run import THROWN_ENERGY_EDGES_TEV, Selection, SimulationRun
 
 
-def simulate(kind: str, *, out: PathLike, overwrite: bool = False, **options: Any) -> Path:
+def simulate(
+    kind: str,
+    *,
+    out: PathLike,
+    overwrite: bool = False,
+    scheduler: Scheduler = None,
+    **options: Any,
+) -> Path:
     """Write simulated events as ctapipe DL1, and return the file, or for `night` the folder.
 
     `kind` is gamma, gamma-diffuse, proton or night. `options` are those of the command, such as
-    `events`, `seed`, `zenith_deg` and `nsb`.
+    `events`, `seed`, `zenith_deg` and `nsb`. With a `scheduler`, Dask's workers throw the showers.
     """
+    with connected(scheduler):
+        return _simulate(kind, out, overwrite, options)
+
+
+def _simulate(kind: str, out: PathLike, overwrite: bool, options: dict[str, Any]) -> Path:
     if kind == "night":
         from gammabridge.workflows.simulate_night import simulate_night
 

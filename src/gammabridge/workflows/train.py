@@ -21,7 +21,6 @@ from gammabridge.core.files import (
 from gammabridge.core.methods import MODELS
 from gammabridge.core.provenance import describe_file, digest_of, provenance
 from gammabridge.image.added_noise import AddedNoise
-from gammabridge.reconstruction.forest_training import train_forest
 from gammabridge.reconstruction.model_file import ModelFile, read_model
 from gammabridge.simulation.config import Production
 from gammabridge.training.config import Recipe
@@ -64,15 +63,15 @@ def train(
     recipe, start = asked.recipe, asked.start
     others = [existing_file(file) for file in (config, start and start.path) if file]
     path = claim_output(out, overwrite, [*asked.files, *asked.targets, *others])
-    is_forest = recipe.model["name"] == "forest"
-    needs_images = not is_forest or bool(recipe.match_noise or recipe.poisson_pe)
+    model = recipe.model_options
+    needs_images = model.needs_images or bool(recipe.match_noise or recipe.poisson_pe)
     camera, source_set, target_set = start.camera if start else None, None, None
     if asked.files:
         source_set = FileSet(asked.files, role="source", needs_images=needs_images, camera=camera)
         camera = source_set.camera
     if asked.targets and recipe.uses_target:
         target_set = FileSet(
-            asked.targets, role="target", needs_images=not is_forest, camera=camera
+            asked.targets, role="target", needs_images=model.needs_images, camera=camera
         )
         require_target_events(recipe, target_set.n_events, asked.targets[0].name)
     noises = []
@@ -94,10 +93,10 @@ def train(
     is_quick = start is not None and recipe.steps == _quick_steps(recipe)
     most = _FINE_TUNING_EVENTS if is_quick else None
     batches = source_set.batches(most) if source_set else simulated_again(asked.productions, most)
-    if is_forest:
+    if not recipe.is_network:
         assert source_set is not None  # only a network goes on from a model
         files = source_set
-        train_forest(
+        model.train(
             recipe,
             batches,
             added_noise,

@@ -11,7 +11,6 @@ from gammabridge.core.files import write_bytes
 from gammabridge.core.methods import ADAPTATIONS, BALANCERS, MODELS
 from gammabridge.core.provenance import digest_of, provenance, software_version
 from gammabridge.datasets.batches import TrainingData
-from gammabridge.reconstruction.forest_training import train_forest
 from gammabridge.reconstruction.model_file import read_model
 from gammabridge.reconstruction.network_training import train_network
 from gammabridge.reconstruction.reconstructor import load_model
@@ -96,9 +95,10 @@ def _train(job: Job) -> None:
     record = provenance(
         "study", source=job.source.description, target=job.target and job.target.description
     )
-    if recipe.model["name"] == "forest":
+    if not recipe.is_network:
         sampler = (lambda _: source.batches()) if job.is_diagnosable else None
-        train_forest(recipe, source.batches(), added_noise, job.model_path, record, sampler)
+        train = recipe.model_options.train
+        train(recipe, source.batches(), added_noise, job.model_path, record, sampler)
         return
     checkpoint = job.work / f"checkpoint-{job.name}.pt"
     start = read_model(job.start.model_path) if job.start else None

@@ -69,7 +69,7 @@ def _recipe(
 
 def _start(study: Study, recipe: Recipe, seed: int, source: DataSet, folder: Path) -> Job | None:
     """The same network without any conditioning, trained on the source as it is."""
-    if study.pretrain is None or recipe.model["name"] == "forest":
+    if study.pretrain is None or not recipe.is_network:
         return None
     model = recipe.model | {"name": recipe.model["name"].removesuffix("-cbn"), "condition_on": []}
     options = {"adapt": None, **study.pretrain, "model": model, "seed": seed}

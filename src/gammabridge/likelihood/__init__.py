@@ -1,0 +1,1 @@
+"""Pixel likelihoods, and the fit."""
