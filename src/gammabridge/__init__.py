@@ -22,6 +22,7 @@ _HOME_OF = {
     "simulated_night": "workflows.simulate_night",
     "study": "workflows.study",
     "train": "workflows.train",
+    "watch": "workflows.watch",
 }
 __all__ = list(_HOME_OF)
 

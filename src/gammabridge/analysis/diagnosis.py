@@ -191,5 +191,5 @@ def _gammas_kept(reference: Reference, beside: Beside | None) -> Iterator[Check]
         text += (
             f" Of bright cosmic rays it takes {seen:.1%}, where simulations give {expected:.1%}."
         )
-    remedy = "Train without a plain domain loss, which teaches that a night holds no gammas."
+    remedy = "Train with --target and no --adapt: a plain domain loss mixes up the two classes."
     yield _graded("gammas kept", lost, _LOST_GAMMAS, text, remedy)

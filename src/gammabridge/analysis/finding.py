@@ -36,6 +36,12 @@ class Place(Config):
     ra: Annotated[float, within(-360, 360)]
     dec: Annotated[float, within(-90, 90)]
 
+    @classmethod
+    def given(cls, ra: float | None, dec: float | None) -> Position | None:
+        if (ra is None) != (dec is None):
+            raise GammabridgeError("Give both --ra and --dec, or neither.")
+        return None if ra is None else cls.parse({"ra": ra, "dec": dec}).position
+
     @property
     def position(self) -> Position:
         return self.ra % 360, self.dec

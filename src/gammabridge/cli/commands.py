@@ -231,6 +231,7 @@ def predict(
     drop_invalid: Annotated[
         bool, Option("--drop-invalid", help="No NaN rows in lstchain DL2, for its DL3 tool.")
     ] = False,
+    scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Reconstruct DL1 files into DL2 files of the same family."""
@@ -337,10 +338,36 @@ def night(
     keep_failed: Annotated[
         bool, Option("--keep-failed", help="Also use the runs that fail their diagnosis.")
     ] = False,
+    scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Go from DL1 subruns to DL3, a detection and a spectrum. A rerun does only what is new."""
     print(gammabridge.night(**_given(locals())))
+
+
+@app.command()
+def watch(
+    model: Path,
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where the subruns arrive.")],
+    out: OutFolder,
+    ra: Annotated[float | None, Option(metavar="DEG", help="[between the wobbles]")] = None,
+    dec: Annotated[float | None, Option(metavar="DEG", help="[between the wobbles]")] = None,
+    radius: Radius = None,
+    off_regions: OffRegions = None,
+    gammaness: Annotated[float | None, Option(help="The cut. [0.7]")] = None,
+    min_intensity_pe: Annotated[float | None, Option(help="[50]")] = None,
+    alert_sigma: Annotated[float | None, Option(help="After repeated looks. [5]")] = None,
+    bin_seconds: Annotated[float | None, Option(help="Of the light curve. [60]")] = None,
+    settle_seconds: Annotated[
+        float | None, Option(help="A file must be unchanged for this long. [2]")
+    ] = None,
+    stop_after_idle: Annotated[
+        float | None, Option(metavar="SECONDS", help="[go on until interrupted]")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Start the count anew.")] = False,
+) -> None:
+    """Keep a running detection of subruns as they arrive. The same command resumes."""
+    print(gammabridge.watch(**_given(locals())))
 
 
 @app.command()
@@ -354,6 +381,7 @@ def study(
     target: DataFiles = None,
     test: DataFiles = None,
     workers: Annotated[int | None, Option(help="Trainings at a time. [one for each core]")] = None,
+    scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train and score scenarios over seeds. The same command resumes a stopped study."""

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from loky import ProcessPoolExecutor
 
+from gammabridge.core.cluster import as_finished, is_connected
 from gammabridge.core.parallel import THREADS_VARIABLE, usable_cores
 
 Job = TypeVar("Job")
@@ -18,6 +19,9 @@ def run_jobs(
     function: Callable[[Job], None], jobs: Sequence[Job], workers: int
 ) -> Generator[tuple[Job, BaseException | None], None, None]:
     """Yield each job as it ends, with its error if it failed. One worker runs in this process."""
+    if is_connected():
+        yield from as_finished(function, jobs)
+        return
     workers = min(workers, len(jobs))
     if workers > 1:
         yield from _in_processes(function, jobs, workers)

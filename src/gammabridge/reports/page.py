@@ -40,12 +40,22 @@ def plain(label: str) -> str:
     return " " * label.startswith("_") + label.replace("$", r"\$")
 
 
-def write_page(path: Path, title: str, lead: Sequence[str], sections: Sequence[Section]) -> None:
+def write_page(
+    path: Path,
+    title: str,
+    lead: Sequence[str],
+    sections: Sequence[Section],
+    refresh_seconds: int = 0,
+) -> None:
     pages = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
     pages.filters["base64"] = lambda image: base64.b64encode(image).decode()
     html = pages.get_template("page.html").render(
-        title=title, lead=lead, sections=sections, version=software_version()
+        title=title,
+        lead=lead,
+        sections=sections,
+        version=software_version(),
+        refresh=refresh_seconds,
     )
     write_bytes(path, html.encode(errors="replace"))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gammabridge.analysis.finding import Place, Search
+from gammabridge.core.cluster import Scheduler, connected
 from gammabridge.core.errors import GammabridgeError, failure_of
 from gammabridge.core.files import PathLike, Paths, claim_output, list_files, locked_folder
 from gammabridge.core.progress import note
@@ -36,6 +37,7 @@ def night(
     simulations: Paths | None = None,
     source_name: str = "",
     keep_failed: bool = False,
+    scheduler: Scheduler = None,
     overwrite: bool = False,
     **options: Any,
 ) -> Path:
@@ -44,13 +46,12 @@ def night(
     Several models are compared with the first. `options` are `radius`, `off_regions`, `optimize`,
     `efficiency`, `min_intensity_pe` and `light_scale`. A damaged subrun, or a run that fails its
     diagnosis, is left out: the error comes after the results of the others are written.
+    With a `scheduler`, Dask's workers reconstruct the subruns.
     """
     refuse_unknown(options, {*Search.model_fields, *_RESPONSE_OPTIONS}, "night")
     search = Search.parse({"optimize": True} | take_options(options, Search))
     responding = ResponseOptions.parse(options)
-    if (ra is None) != (dec is None):
-        raise GammabridgeError("Give both --ra and --dec, or neither.")
-    given = None if ra is None else Place.parse({"ra": ra, "dec": dec}).position
+    given = Place.given(ra, dec)
     models = _load([model] if isinstance(model, str | os.PathLike) else list(model))
     files, results = list_files(folder), Path(out).expanduser()
     simulated = list_files(simulations) if simulations else []
@@ -63,12 +64,14 @@ def night(
         ledger = Ledger(results)
         places = [results, *(results / "compared" / name for name in list(models)[1:])]
         chains = [Chain(m, place, ledger) for m, place in zip(models.values(), places, strict=True)]
-        problems = _reconstruct(chains, files)
-        verdicts = chains[0].diagnose()
+        with connected(scheduler):
+            problems = _reconstruct(chains, files)
+        verdicts, undiagnosed = chains[0].diagnose()
+        problems += undiagnosed.values()
         failed = [run for run in verdicts if run["verdict"] == "failed" and not keep_failed]
         problems += map(verdict_text, failed)
         for chain in chains:
-            chain.left_out |= {run["obs_id"] for run in failed}
+            chain.left_out |= {run["obs_id"] for run in failed} | undiagnosed.keys()
             chain.respond(simulated, responding)
             lost = chain.write_dl3(responding.min_intensity_pe, source_name)
             problems += [message for message in lost.values() if message not in problems]

@@ -1,17 +1,20 @@
 """`predict`: one DL2 file for each DL1 file."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gammabridge.core.cluster import Scheduler, as_finished, connected, is_connected
 from gammabridge.core.errors import GammabridgeError, OutputError, failure_of
 from gammabridge.core.events import Predictions
 from gammabridge.core.files import PathLike, Paths, claim_output, list_files
+from gammabridge.core.progress import progress_bar
 from gammabridge.core.provenance import describe_file, provenance
 from gammabridge.image.noise import typical_noise
 from gammabridge.io.dl1 import Dl1File, open_dl1, read_provenance
@@ -19,6 +22,8 @@ from gammabridge.io.dl2_writer import write_dl2
 from gammabridge.io.tables import open_hdf5, reading
 from gammabridge.reconstruction.predictor import predict_file
 from gammabridge.reconstruction.reconstructor import Reconstructor, load_model
+
+Finished = Generator[tuple[Path, BaseException | None], None, None]
 
 _MAX_LISTED_RUNS = 200
 
@@ -31,6 +36,7 @@ def predict(
     backend: str = "onnx",
     extrapolate: bool = False,
     drop_invalid: bool = False,
+    scheduler: Scheduler = None,
     overwrite: bool = False,
 ) -> list[Path]:
     """Reconstruct DL1 files into the folder `out`, and return the DL2 files.
@@ -39,6 +45,7 @@ def predict(
     are missing, those that this model has already made of these files are kept.
     `extrapolate` lets through data that is far outside what the model was trained for.
     `drop_invalid` leaves the rows without a result out of lstchain DL2, as its DL3 tool needs.
+    With a `scheduler`, each file is a task for Dask's workers.
     """
     inputs = list_files(files)
     reconstructor = load_model(model, backend)
@@ -52,7 +59,8 @@ def predict(
         }
     for output in waiting.values():
         claim_output(output, overwrite, inputs)
-    failures = predict_files(reconstructor, waiting, extrapolate, drop_invalid)
+    with connected(scheduler):
+        failures = predict_files(reconstructor, waiting, extrapolate, drop_invalid)
     if failures:
         done = f"{len(failures)} of {len(inputs)} files failed; the rest are in {out}."
         raise failure_of(list(failures.values()), done * (len(inputs) > len(failures)))
@@ -64,22 +72,35 @@ def predict_files(
     outputs: Mapping[Path, Path],
     extrapolate: bool,
     drop_invalid: bool = False,
+    when_written: Callable[[Path], None] = lambda dl1: None,
 ) -> dict[Path, str]:
     """Write each input's DL2 file, and return the message of each that failed."""
     failures: dict[Path, str] = {}
-    writing: dict[Path, Future[None]] = {}
-
-    def finish_writing() -> None:
-        while writing:
-            path, written = writing.popitem()
+    route = _on_cluster if is_connected() else _in_process
+    with closing(route(model, outputs, extrapolate, drop_invalid)) as finished:
+        for path, error in finished:
             try:
-                written.result()
+                if error is not None:
+                    raise error
+                when_written(path)
             except OutputError:
                 raise
-            except GammabridgeError as error:
-                failures[path] = str(error)
+            except GammabridgeError as failure:
+                failures[path] = str(failure)
+    return {path: failures[path] for path in outputs if path in failures}
 
-    # One file is written while the next is reconstructed.
+
+def _in_process(
+    model: Reconstructor, outputs: Mapping[Path, Path], extrapolate: bool, drop_invalid: bool
+) -> Finished:
+    """One file is written while the next is reconstructed."""
+    writing: dict[Path, Future[None]] = {}
+
+    def written() -> Finished:
+        while writing:
+            path, future = writing.popitem()
+            yield path, future.exception()
+
     with ThreadPoolExecutor(1) as writer:
         for path, output in outputs.items():
             try:
@@ -88,15 +109,41 @@ def predict_files(
                     predictions, remarks = predict_file(model, dl1, extrapolate)
                     record = _provenance(model, dl1, remarks, predictions)
                     record["drop_invalid"] = drop_invalid
+                    yield from written()
                     stack.pop_all()
-                finish_writing()
                 writing[path] = writer.submit(_write, output, dl1, predictions, record)
-            except OutputError:
-                raise
             except GammabridgeError as error:
-                failures[path] = str(error)
-        finish_writing()
-    return failures
+                yield path, error
+        yield from written()
+
+
+def _on_cluster(
+    model: Reconstructor, outputs: Mapping[Path, Path], extrapolate: bool, drop_invalid: bool
+) -> Finished:
+    # A worker has its own working folder.
+    given = {(path.absolute(), output.absolute()): path for path, output in outputs.items()}
+    named = model.file.path.absolute(), model.file.checksum, model.backend
+    job = partial(_one_file, named, extrapolate, drop_invalid)
+    with progress_bar("Files", len(given)) as advance, closing(as_finished(job, given)) as finished:
+        for paths, result in finished:
+            advance(1)
+            yield given[paths], result
+
+
+def _one_file(
+    model: tuple[Path, str, str], extrapolate: bool, drop_invalid: bool, paths: tuple[Path, Path]
+) -> None:
+    for _, error in _in_process(_loaded(*model), dict([paths]), extrapolate, drop_invalid):
+        if error is not None:
+            raise error
+
+
+@lru_cache(maxsize=1)
+def _loaded(path: Path, checksum: str, backend: str) -> Reconstructor:
+    model = load_model(path, backend)
+    if model.file.checksum != checksum:
+        raise GammabridgeError(f"{path} has changed since the command started. Run it again.")
+    return model
 
 
 def dl2_name(dl1: Path) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gammabridge.core.errors import GammabridgeError
+from gammabridge.core.errors import GammabridgeError, OutputError
 from gammabridge.core.progress import note
 from gammabridge.core.provenance import digest_of
 from gammabridge.io.dl2 import read_dl2
@@ -26,7 +26,6 @@ from gammabridge.workflows.predict import dl2_name, predict_files
 from gammabridge.workflows.response_inputs import from_dl1
 
 _SAME_NOISE = 1.04  # runs within this factor share a response
-_FILES_AT_A_TIME = 8  # between which the ledger is brought up to date
 _RESPONSE_FILES = 4  # of a run, whose sky the response gets
 
 
@@ -56,38 +55,42 @@ class Chain:
         inputs = {path: [known, self.model.file.checksum] for path, known in files.items()}
         new = [p for p in files if self.ledger.facts(self.dl2_path(p), inputs[p]) is None]
         note(f"{self.model.file.path.name}: {len(new)} of {len(files)} subruns are new or changed.")
-        for start in range(0, len(new), _FILES_AT_A_TIME):
-            outputs = {path: self.dl2_path(path) for path in new[start : start + _FILES_AT_A_TIME]}
-            self.ledger.begin(*outputs.values())
-            self.failures |= predict_files(self.model, outputs, False)
-            for path in outputs.keys() - self.failures.keys():
-                try:
-                    self.ledger.finish(outputs[path], inputs[path], _facts(path, outputs[path]))
-                except GammabridgeError as error:
-                    self.failures[path] = str(error)
+        outputs = {path: self.dl2_path(path) for path in new}
+        self.ledger.begin(*outputs.values())
+
+        def enter(path: Path) -> None:
+            self.ledger.finish(outputs[path], inputs[path], _facts(path, outputs[path]))
+
+        self.failures |= predict_files(self.model, outputs, False, when_written=enter)
         for path in files:
             if path not in self.failures:
                 facts = self.ledger.facts(self.dl2_path(path), inputs[path])
                 self.subruns[path] = facts | {"inputs": digest_of(inputs[path])}
         self.ledger.remove_others(self.folder / "dl2", {*map(self.dl2_path, self.subruns)})
 
-    def diagnose(self) -> list[dict[str, Any]]:
-        """Each run's entry, as `diagnose` gives it."""
-        folder, found = self.folder / "diagnosis", {}
+    def diagnose(self) -> tuple[list[dict[str, Any]], dict[int, str]]:
+        """Each run's entry as `diagnose` gives it, and the message of each that has none."""
+        folder, found, failures = self.folder / "diagnosis", {}, {}
         parts: dict[Path, dict[int, Part]] = {}
         folder.mkdir(exist_ok=True)
         for obs_id, files in self.runs().items():
             page, inputs = folder / page_name(obs_id), [self.subruns[f]["inputs"] for f in files]
             if (entry := self.ledger.facts(page, inputs)) is None:
-                parts |= {f: parts_by_run(self.model, f) for f in files if f not in parts}
-                if not (own := [parts[f][obs_id] for f in files if obs_id in parts[f]]):
-                    continue  # it has no showers
-                self.ledger.begin(page)
-                entry = diagnose_run(self.model, obs_id, own, page)
+                try:
+                    parts |= {f: parts_by_run(self.model, f) for f in files if f not in parts}
+                    if not (own := [parts[f][obs_id] for f in files if obs_id in parts[f]]):
+                        continue  # it has no showers
+                    self.ledger.begin(page)
+                    entry = diagnose_run(self.model, obs_id, own, page)
+                except OutputError:
+                    raise
+                except GammabridgeError as error:
+                    failures[obs_id] = f"Run {obs_id} cannot be diagnosed. {error}"
+                    continue
                 self.ledger.finish(page, inputs, entry)
             found[page] = entry
         self.ledger.remove_others(folder, set(found))
-        return list(found.values())
+        return list(found.values()), failures
 
     def respond(self, simulations: Sequence[Path], options: ResponseOptions) -> None:
         """One response for each sky, made with the first run that has it."""

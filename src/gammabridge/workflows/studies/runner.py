@@ -12,6 +12,7 @@ import torch
 
 from gammabridge.analysis.merit import Figure
 from gammabridge.analysis.results import Result
+from gammabridge.core.cluster import is_connected
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.files import locked_folder
 from gammabridge.core.parallel import usable_cores
@@ -70,7 +71,8 @@ def _run(jobs: list[Job], cells: list[Cell], workers: int | None) -> dict[str, s
     # Adapted trainings take twice as long. Starting with them leaves no core idle at the end.
     jobs = sorted(jobs, key=lambda job: (job.recipe.seed, not job.recipe.adapt))
     if jobs:
-        note(f"Training {len(jobs)} models, {min(workers, len(jobs))} at a time.")
+        where = "on the cluster" if is_connected() else f"{min(workers, len(jobs))} at a time"
+        note(f"Training {len(jobs)} models, {where}.")
     errors, start = {}, time.monotonic()
     with (
         closing(run_jobs(run_job, jobs, workers)) as finished,

@@ -1,0 +1,1 @@
+"""The parts of `watch`: what has arrived, and what has been counted."""
