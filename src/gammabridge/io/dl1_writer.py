@@ -1,17 +1,17 @@
-"""Writing one LST's events as ctapipe DL1."""
+"""Writing the events of one or more LSTs as ctapipe DL1."""
 
 from typing import Any
 
 import numpy as np
 
+from gammabridge.core.arrays import ArrayBatch, Part
 from gammabridge.core.events import EventBatch, Thrown
 from gammabridge.instrument import frames, lst
 from gammabridge.io import layout
 from gammabridge.io.headers import write_provenance, write_reference_headers
+from gammabridge.io.instrument_writer import write_instrument
 from gammabridge.io.table_writer import OutputFile, TableWriter, in_units
 from gammabridge.io.tables import TAI_MINUS_UTC_S
-
-TEL_ID = 1
 
 # ctapipe warns of each column that is missing, so these get its values for "unknown".
 _UNKNOWN_IN_RUN = (
@@ -43,39 +43,65 @@ def _high_resolution(unix_s: np.ndarray) -> np.ndarray:
     return np.column_stack([seconds, fraction * 4e9]).astype(np.uint32)
 
 
+def _ids(events: EventBatch) -> dict[str, np.ndarray]:
+    return {"obs_id": events.obs_id.astype(np.int32), "event_id": events.event_id}
+
+
 class Dl1Writer:
     """Appends batches to an open file, which one of the two `finish` methods completes."""
 
-    def __init__(self, file: OutputFile, obs_id: int, provenance: dict[str, Any]) -> None:
+    def __init__(
+        self, file: OutputFile, obs_id: int, provenance: dict[str, Any], positions_m: np.ndarray
+    ) -> None:
+        """The telescopes' ids count from one."""
         self._file, self._obs_id, self._provenance = file, np.int32(obs_id), provenance
+        self._tel_ids = range(1, len(positions_m) + 1)
         trigger = {"time": _TIME, "event_type": _enum("EventType")}
         mask = {"tels_with_trigger": {"TRANSFORM": "tel_list_to_mask"}}
         self._trigger = TableWriter(file, layout.TRIGGER, None, trigger | mask)
         self._telescope_trigger = TableWriter(file, layout.TELESCOPE_TRIGGER, None, trigger)
-        self._images = TableWriter(file, layout.of_telescope(layout.IMAGES, TEL_ID))
         self._showers = shower_writer(file, layout.SHOWERS)
+        self._images = self._tables(layout.IMAGES)
+        self._true_images = self._tables(layout.TRUE_IMAGES)
         units = in_units(true_impact_distance="m", true_impact_distance_uncert="m")
-        self._impacts = TableWriter(file, layout.of_telescope(layout.IMPACTS, TEL_ID), None, units)
-        self._true_images = TableWriter(file, layout.of_telescope(layout.TRUE_IMAGES, TEL_ID))
-        _write_instrument(file)
+        self._impacts = self._tables(layout.IMPACTS, units)
+        write_instrument(file, positions_m)
 
-    def append(self, events: EventBatch) -> None:
-        ids = {"obs_id": events.obs_id.astype(np.int32), "event_id": events.event_id}
-        tel_ids = {**ids, "tel_id": np.int16(TEL_ID)}
+    def _tables(self, group: str, attributes: Any = None) -> dict[int, TableWriter]:
+        paths = {tel_id: layout.of_telescope(group, tel_id) for tel_id in self._tel_ids}
+        return {n: TableWriter(self._file, path, None, attributes) for n, path in paths.items()}
+
+    def append(self, array: ArrayBatch) -> None:
+        events, fired = array.events(), np.zeros((len(array), len(self._tel_ids)), bool)
+        for part in array.parts():
+            fired[part.rows, part.tel_id - 1] = True
+            if len(part.rows):
+                self._append_images(part)
         time, kind = _high_resolution(events.time_s), events.event_type.astype(np.int64)
-        everyone = np.ones((len(events), 1), bool)
-        self._trigger.append(**ids, time=time, tels_with_trigger=everyone, event_type=kind)
-        self._telescope_trigger.append(**tel_ids, time=time, event_type=kind, n_trigger_pixels=-1)
-        charge, peak_time = events.images()
-        self._images.append(**tel_ids, image=charge, peak_time=peak_time, is_valid=True)
+        self._trigger.append(**_ids(events), time=time, tels_with_trigger=fired, event_type=kind)
+        rows, index = np.nonzero(fired)
+        self._telescope_trigger.append(
+            **_ids(events[rows]),
+            tel_id=(index + 1).astype(np.int16),
+            time=time[rows],
+            event_type=kind[rows],
+            n_trigger_pixels=-1,
+        )
         if events.truth is not None:
             append_showers(self._showers, events)
+
+    def _append_images(self, part: Part) -> None:
+        tel_id, events = part.tel_id, part.images
+        ids = {**_ids(events), "tel_id": np.int16(tel_id)}
+        charge, peak_time = events.images()
+        self._images[tel_id].append(**ids, image=charge, peak_time=peak_time, is_valid=True)
+        if events.truth is not None:
             # ctapipe needs this table in every simulation, and marks unknown pixels with −1.
             unknown = np.full(charge.shape, -1, np.int32)
-            self._true_images.append(**tel_ids, true_image_sum=np.int32(-1), true_image=unknown)
+            self._true_images[tel_id].append(**ids, true_image_sum=np.int32(-1), true_image=unknown)
             impact_m = frames.impact_m(events.truth)
-            self._impacts.append(
-                **tel_ids, true_impact_distance=impact_m, true_impact_distance_uncert=np.nan
+            self._impacts[tel_id].append(
+                **ids, true_impact_distance=impact_m, true_impact_distance_uncert=np.nan
             )
 
     def finish_simulation(
@@ -89,13 +115,13 @@ class Dl1Writer:
     ) -> None:
         alt, az = np.float32(pointing_rad[0]), np.float32(pointing_rad[1])
         units = in_units(telescope_pointing_azimuth="rad", telescope_pointing_altitude="rad")
-        path = layout.of_telescope(layout.FIXED_POINTING, TEL_ID)
-        TableWriter(self._file, path, None, units).append(
-            obs_id=self._obs_id,
-            tel_id=TEL_ID,
-            telescope_pointing_azimuth=az,
-            telescope_pointing_altitude=alt,
-        )
+        for tel_id, table in self._tables(layout.FIXED_POINTING, units).items():
+            table.append(
+                obs_id=self._obs_id,
+                tel_id=tel_id,
+                telescope_pointing_azimuth=az,
+                telescope_pointing_altitude=alt,
+            )
         self._write_run(source_rad, thrown, reuse)
         units = in_units(bins_energy="TeV", bins_core_dist="m")
         TableWriter(self._file, layout.SHOWER_DISTRIBUTION, None, units).append(
@@ -118,10 +144,8 @@ class Dl1Writer:
     ) -> None:
         """`time_s` samples the telescope's track over `span_s`, the file's start and end."""
         attributes = in_units(azimuth="rad", altitude="rad") | {"time": _TIME}
-        path = layout.of_telescope(layout.MOVING_POINTING, TEL_ID)
-        TableWriter(self._file, path, None, attributes).append(
-            time=_high_resolution(time_s), azimuth=az_rad, altitude=alt_rad
-        )
+        for table in self._tables(layout.MOVING_POINTING, attributes).values():
+            table.append(time=_high_resolution(time_s), azimuth=az_rad, altitude=alt_rad)
         self._finish(dec_ra_deg, frame=1, span_s=span_s, is_simulation=False)
 
     def _write_run(self, source_rad: tuple[float, float], thrown: Thrown, reuse: int) -> None:
@@ -198,8 +222,7 @@ def shower_writer(file: OutputFile, path: str) -> TableWriter:
 def append_showers(table: TableWriter, events: EventBatch) -> None:
     truth = events.labels()
     table.append(
-        obs_id=events.obs_id.astype(np.int32),
-        event_id=events.event_id,
+        **_ids(events),
         true_energy=truth.energy_tev.astype(float),
         true_alt=np.degrees(truth.alt_rad, dtype=float),
         true_az=np.degrees(truth.az_rad, dtype=float),
@@ -207,51 +230,4 @@ def append_showers(table: TableWriter, events: EventBatch) -> None:
         true_core_y=truth.core_west_m.astype(float),
         true_shower_primary_id=truth.particle.astype(np.int64),
         **dict.fromkeys(("true_h_first_int", "true_x_max", "true_starting_grammage"), np.nan),
-    )
-
-
-def _write_instrument(file: OutputFile) -> None:
-    camera, name = lst.lst_camera(), np.bytes_("LST")
-    site = {f"reference_itrs_{axis}": m for axis, m in zip("xyz", lst.SITE_ITRS_M, strict=True)}
-    position = dict.fromkeys(("pos_x", "pos_y", "pos_z"), "m")
-    attributes = {"TAB_VER": "2.0", "SUBARRAY": "LST-1", "name": "LST-1", **site}
-    TableWriter(file, layout.LAYOUT, attributes, in_units(**position)).append(
-        tel_id=np.uint16(TEL_ID),
-        name=name,
-        type=name,
-        **dict.fromkeys(position, 0.0),
-        camera_name=np.bytes_(camera.name),
-        optics_name=name,
-        camera_index=0,
-        optics_index=0,
-        tel_description=np.bytes_("LST_LST_LSTCam"),
-    )
-    units = in_units(mirror_area="m**2", equivalent_focal_length="m", effective_focal_length="m")
-    TableWriter(file, layout.OPTICS, {"TAB_VER": "4.0"}, units).append(
-        optics_name=name,
-        size_type=name,
-        reflector_shape=np.bytes_("PARABOLIC"),
-        mirror_area=camera.mirror_area_m2,
-        n_mirrors=1,
-        n_mirror_tiles=lst.MIRROR_TILES,
-        equivalent_focal_length=lst.NOMINAL_FOCAL_LENGTH_M,
-        effective_focal_length=camera.focal_length_m,
-    )
-    attributes = {"TAB_VER": "2.0", "CAM_ID": camera.name, "CAM_ROT": 0.0, "PIX_TYPE": "hexagon"}
-    attributes["PIX_ROT"] = lst.PIXEL_ROTATION_DEG
-    units = in_units(pix_x="m", pix_y="m", pix_area="m**2")
-    TableWriter(file, f"{layout.CAMERAS}/geometry_0", attributes, units).append(
-        pix_id=np.arange(camera.n_pixels),
-        pix_x=camera.pixel_x_m,
-        pix_y=camera.pixel_y_m,
-        pix_area=np.sqrt(3) / 2 * lst.PIXEL_SPACING_M**2,
-    )
-    step_ns = 0.125
-    time_ns = np.arange(0, 20, step_ns)
-    attributes = {"TAB_VER": "3.0", "CAM_ID": camera.name, "NCHAN": 1, "NPIXELS": camera.n_pixels}
-    attributes |= {"NSAMPLES": lst.SAMPLES, "REFWIDTH": step_ns, "SAMPFREQ": 1.0}
-    units = in_units(reference_pulse_sample_time="ns")
-    TableWriter(file, f"{layout.CAMERAS}/readout_0", attributes, units).append(
-        reference_pulse_shape_channel0=lst.pulse_shape(time_ns - 6),
-        reference_pulse_sample_time=time_ns,
     )

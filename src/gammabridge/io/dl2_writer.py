@@ -7,8 +7,8 @@ from typing import Any
 import h5py
 import numpy as np
 
+from gammabridge.core.arrays import ARRAY
 from gammabridge.core.events import Predictions
-from gammabridge.instrument import frames
 from gammabridge.io import layout
 from gammabridge.io.cameras import read_telescopes
 from gammabridge.io.ctapipe import ArrayEvents
@@ -38,7 +38,8 @@ def write_dl2(
     provenance: dict[str, Any],
     drop_invalid: bool = False,
 ) -> None:
-    """`predictions` has a row for each header row of each reconstructed telescope.
+    """`predictions` has a row for each header row of each reconstructed telescope, and under
+    `ARRAY` one for each array event.
 
     `drop_invalid` is for lstchain's family only: ctapipe needs every row.
     """
@@ -113,33 +114,13 @@ def _write_lstchain(
 def _write_ctapipe(file: OutputFile, dl1: Dl1File, predictions: Mapping[int, Predictions]) -> None:
     array = ArrayEvents(dl1.hdf5)
     tel_ids = sorted(read_telescopes(dl1.hdf5))
-    n_events = len(array.time_s)
-    took_part = np.zeros((n_events, len(tel_ids)), bool)
-    # Array events get the intensity-weighted mean of their telescopes' results.
-    weight_sum, log_energy, gammaness, light, lit = np.zeros((5, n_events))
-    direction = np.zeros((n_events, 3))
+    took_part = np.zeros((len(array.time_s), len(tel_ids)), bool)
     for stream in dl1.streams:
-        if stream.tel_id not in predictions:
-            continue
-        ids = {"obs_id": stream.header.obs_id, "event_id": stream.header.event_id}
-        own = predictions[stream.tel_id]
-        _write_tables(file, ids, own, stream.tel_id, {})
-        rows = array.index.find(ids)
-        took_part[rows, tel_ids.index(stream.tel_id)] = True
-        light[rows] += np.nan_to_num(own.intensity_pe)
-        lit[rows] += np.isfinite(own.intensity_pe)
-        rows, own = rows[own.is_valid], own[own.is_valid]
-        weight = np.fmax(own.intensity_pe, 1).astype(float)
-        weight_sum[rows] += weight
-        log_energy[rows] += weight * np.log(own.energy_tev)
-        gammaness[rows] += weight * own.gammaness
-        direction[rows] += weight[:, None] * frames.direction(own.alt_rad, own.az_rad)
-    with np.errstate(invalid="ignore"):
-        alt, az = frames.alt_az(direction / weight_sum[:, None])
-        mean = Predictions(
-            np.exp(log_energy / weight_sum), alt, az, gammaness / weight_sum, light / lit
-        )
-    _write_tables(file, array.ids, mean, None, {"telescopes": took_part})
+        if stream.tel_id in predictions:
+            ids = {"obs_id": stream.header.obs_id, "event_id": stream.header.event_id}
+            _write_tables(file, ids, predictions[stream.tel_id], stream.tel_id, {})
+            took_part[array.index.find(ids), tel_ids.index(stream.tel_id)] = True
+    _write_tables(file, array.ids, predictions[ARRAY], None, {"telescopes": took_part})
 
 
 def _optional_columns(predictions: Predictions) -> dict[tuple[str, str], np.ndarray]:

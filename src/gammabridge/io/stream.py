@@ -61,7 +61,12 @@ class TelescopeStream:
 
     def at(self, rows: np.ndarray) -> EventBatch:
         """The events at these rows of `header`, less those that the file has no image of."""
-        return self._completed(self._at(rows))
+        return self.read_at(rows)[1]
+
+    def read_at(self, rows: np.ndarray) -> tuple[np.ndarray, EventBatch]:
+        """`at`, and the rows of the events that were found. Thread-safe."""
+        found, events = self._found_at(rows)
+        return found, self._completed(events)
 
     def _completed(self, events: EventBatch) -> EventBatch:
         if not self.has_images:
@@ -92,12 +97,15 @@ class TelescopeStream:
         return events if len(events) >= MIN_PEDESTAL_EVENTS else None
 
     def _at(self, rows: np.ndarray) -> EventBatch:
+        return self._found_at(rows)[1]
+
+    def _found_at(self, rows: np.ndarray) -> tuple[np.ndarray, EventBatch]:
         if len(self) == len(self.header):
             found, events = self._read_stored(rows)
             if np.array_equal(found, rows):
-                return events
+                return found, events
         stored = self._stored_rows[rows]
-        return self._read_stored(stored[stored != NO_ROW])[1]
+        return self._read_stored(stored[stored != NO_ROW])
 
     @cached_property
     def _stored_rows(self) -> np.ndarray:
@@ -109,8 +117,10 @@ class TelescopeStream:
     def _read_stored(self, places: np.ndarray) -> tuple[np.ndarray, EventBatch]:
         if not len(places):
             return self._read(0, 0)
-        # Reading through a short gap is cheaper than unpacking its chunk twice.
         steps = np.diff(places)
+        if (steps == 1).all():
+            return self._read(int(places[0]), len(places))
+        # Reading through a short gap is cheaper than unpacking its chunk twice.
         stretches = np.split(places, np.flatnonzero((steps < 1) | (steps > _MAX_SKIP)) + 1)
         parts = [self._table.rows(int(s[0]), int(s[-1]) + 1)[s - s[0]] for s in stretches]
         stored = np.concatenate(parts, dtype=self._table.dtype)

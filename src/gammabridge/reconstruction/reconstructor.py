@@ -8,7 +8,7 @@ import numpy as np
 
 from gammabridge.core.arrays import ArrayBatch
 from gammabridge.core.errors import GammabridgeError, suggest
-from gammabridge.core.events import SHOWER, EventBatch, Pedestal, Predictions, Skies, Sky
+from gammabridge.core.events import SHOWER, Camera, EventBatch, Pedestal, Predictions, Skies, Sky
 from gammabridge.core.files import PathLike
 from gammabridge.instrument.lattice import same_telescope
 from gammabridge.reconstruction.array_mean import weighted_mean
@@ -21,6 +21,8 @@ _KINDS = {
     "network": "NetworkReconstructor",
     "forest": "ForestReconstructor",
     "fit": "FitReconstructor",
+    "stereo_network": "StereoNetworkReconstructor",
+    "stereo_forest": "StereoForestReconstructor",
 }
 
 
@@ -33,28 +35,37 @@ class Reconstructor:
         self.file, self.backend = file, backend
         self.camera = file.camera
         self.validity = Validity(**file.header["validity"])
+        self.cameras = [self.camera]  # a stereo model may serve more types of telescope
         self._fitting = {self.camera}
+
+    def fits(self, camera: Camera) -> bool:
+        if camera not in self._fitting and any(same_telescope(camera, c) for c in self.cameras):
+            self._fitting.add(camera)
+        return camera in self._fitting
+
+    def validity_for(self, camera: Camera) -> Validity:
+        return self.validity
+
+    @property
+    def joins_telescopes(self) -> bool:
+        """Whether `predict_array` does more than average the telescopes' own results."""
+        return type(self).predict_array is not Reconstructor.predict_array
+
+    def require_usable(self, events: EventBatch) -> None:
+        if not self.fits(events.camera):
+            raise GammabridgeError(f"{self.file.path} is for {self.camera}, not {events.camera}.")
+        if self.needs_images and events.charge_pe is None:
+            raise GammabridgeError(f"{self.file.path} needs images, and these events have none.")
 
     def predict(self, events: EventBatch) -> Predictions:
         """One row for each event, NaN for those that are not showers."""
-        if events.camera not in self._fitting:
-            if not same_telescope(events.camera, self.camera):
-                raise GammabridgeError(
-                    f"{self.file.path} is for {self.camera}, not {events.camera}."
-                )
-            self._fitting.add(events.camera)
-        if self.needs_images and events.charge_pe is None:
-            raise GammabridgeError(f"{self.file.path} needs images, and these events have none.")
+        self.require_usable(events)
         predictions = Predictions.missing(len(events))
         is_shower = events.is_shower
         if is_shower.any():
             showers = replace(events if is_shower.all() else events[is_shower], truth=None)
             predictions[is_shower] = self._predict_showers(showers)
-        is_invalid = ~predictions.is_valid
-        for name, column in predictions.columns().items():
-            if name not in ("intensity_pe", "anomaly"):
-                column[is_invalid] = np.nan
-        return predictions
+        return blanked(predictions)
 
     def predict_array(self, array: ArrayBatch) -> Predictions:
         """One row for each array event. All the telescopes must be of the model's type."""
@@ -79,6 +90,15 @@ class Reconstructor:
 
     def _predict_showers(self, events: EventBatch) -> Predictions:
         raise NotImplementedError
+
+
+def blanked(predictions: Predictions) -> Predictions:
+    """An event that lacks a part of its result loses the rest too."""
+    is_invalid = ~predictions.is_valid
+    for name, column in predictions.columns().items():
+        if name not in ("intensity_pe", "anomaly"):
+            column[is_invalid] = np.nan
+    return predictions
 
 
 def load_model(path: PathLike, backend: str = "onnx") -> Reconstructor:

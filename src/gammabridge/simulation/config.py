@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import field_validator, model_validator
 
 from gammabridge.core.config import Config, within
+from gammabridge.core.errors import GammabridgeError
+from gammabridge.simulation.array import MAX_TELESCOPES
 
 MAX_ZENITH_DEG = 50.0
 MAX_EVENTS = 10_000_000
@@ -68,20 +70,46 @@ class Beam(Config):
         return self
 
 
-class Production(Config):
+class Setup(Config):
+    """The telescopes. `telescope_conditions` changes `conditions` for some of them, by id."""
+
+    conditions: Conditions = Conditions()
+    telescopes: Annotated[int, within(1, MAX_TELESCOPES)] = 1
+    telescope_conditions: dict[int, dict[str, Any]] = {}
+
+    @model_validator(mode="after")
+    def _check_telescopes(self) -> Self:
+        for tel_id in self.telescope_conditions.keys() - range(1, self.telescopes + 1):
+            raise ValueError(
+                f"telescope_conditions names telescope {tel_id}, but only 1 to {self.telescopes} "
+                "are simulated. Raise telescopes, or name one of those."
+            )
+        try:
+            self.each_telescope()
+        except GammabridgeError as error:
+            raise ValueError(str(error)) from None
+        return self
+
+    def each_telescope(self) -> tuple[Conditions, ...]:
+        shared = self.conditions.model_dump()
+        return tuple(
+            Conditions.parse(shared | self.telescope_conditions.get(n, {}), f"telescope {n}")
+            for n in range(1, self.telescopes + 1)
+        )
+
+
+class Production(Setup):
     """One simulation run: a number of triggered events."""
 
     beam: Beam
-    conditions: Conditions = Conditions()
     events: Annotated[int, within(1, MAX_EVENTS)]
     seed: Seed = 0
     min_intensity_pe: Annotated[float, within(0, 100_000)] = 0.0
 
 
-class Night(Config):
+class Night(Setup):
     """Wobble runs on a source with the Crab's spectrum, by default the Crab."""
 
-    conditions: Conditions = Conditions()
     runs: Annotated[int, within(1, 30)] = 2
     run_seconds: Annotated[float, within(0.1, 1800)] = 15.0
     flux_multiplier: Annotated[float, within(0, 1000)] = 1.0

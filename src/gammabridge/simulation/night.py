@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gammabridge.core.arrays import ArrayBatch
 from gammabridge.core.cluster import cluster_map
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import EventBatch, Truth
@@ -66,28 +67,33 @@ class WobbleRun:
         return self.night.run_seconds - self.counts.triggers * DEAD_TIME_S
 
     def batches(self) -> Iterator[EventBatch]:
-        return (events for events, _ in self.batches_and_truth())
+        """Every telescope's images."""
+        return (images for array in self.arrays() for images in array.images)
 
-    def batches_and_truth(self) -> Iterator[tuple[EventBatch, EventBatch]]:
+    def arrays(self) -> Iterator[ArrayBatch]:
+        return (array for array, _ in self.arrays_and_truth())
+
+    def arrays_and_truth(self) -> Iterator[tuple[ArrayBatch, EventBatch]]:
         """Each unlabelled batch, and for scoring only, its showers' ids and truth."""
         self.counts = counts = Counts()
         busy_until_s = 0.0
         with closing(cluster_map(self._slice, range(len(self._edges_s) - 1))) as slices:
-            for events, is_wanted in slices:
+            for array, is_wanted in slices:
+                events = array.events()
                 is_read = np.zeros(len(events), bool)
                 for row, time_s in enumerate(events.time_s.tolist()):
                     if time_s >= busy_until_s:
                         is_read[row], busy_until_s = True, time_s + DEAD_TIME_S
                 events = replace(events, event_id=counts.triggers + np.cumsum(is_read))
-                events = events[is_read & is_wanted]
-                showers = events.without_images()[events.is_shower]
+                array, events = array[is_read & is_wanted], events[is_read & is_wanted]
+                showers = events[events.is_shower]
                 counts.triggers += int(is_read.sum())
                 counts.gammas += int(showers.labels().is_gamma.sum())
                 counts.protons += int((~showers.labels().is_gamma).sum())
                 counts.pedestals += len(events) - len(showers)
-                yield replace(events, truth=None), showers
+                yield array.with_header(replace(events, truth=None)), showers
 
-    def _slice(self, index: int) -> tuple[EventBatch, np.ndarray]:
+    def _slice(self, index: int) -> tuple[ArrayBatch, np.ndarray]:
         rng = np.random.default_rng([self.night.seed, len(REUSE), self._index, index])
         start_s, stop_s = self._edges_s[index : index + 2]
         middle_s = (start_s + stop_s) / 2
@@ -95,11 +101,10 @@ class WobbleRun:
         pointing = {"zenith_deg": 90 - math.degrees(alt), "azimuth_deg": math.degrees(az)}
         x, y = (float(np.interp(middle_s, self.time_s, axis)) for axis in self._source_deg.T)
         protons = Beam.parse({"particle": "proton", "spectral_index": _PROTON_INDEX, **pointing})
-        cosmic = Thrower(protons, self.night.conditions, REUSE["proton"])
+        each = self.night.each_telescope()
+        cosmic = Thrower(protons, each, REUSE["proton"])
         # No reuse, so that the source's counts are Poisson.
-        source = Thrower(
-            Beam.parse({"particle": "gamma", **pointing}), self.night.conditions, 1, (x, y)
-        )
+        source = Thrower(Beam.parse({"particle": "gamma", **pointing}), each, 1, (x, y))
         parts = [
             *_cosmic_rays(rng, cosmic, stop_s - start_s),
             *_gammas(rng, source, self.night.flux_multiplier * (stop_s - start_s)),
@@ -108,14 +113,14 @@ class WobbleRun:
             *(math.ceil((t - self.time_s[0]) * PEDESTAL_RATE_HZ) for t in (start_s, stop_s))
         )
         no_truth = Truth(np.full(len(ticks), -1, np.int16), *np.zeros((6, len(ticks)), np.float32))
-        events = EventBatch.concatenate(
-            [*parts, replace(cosmic.pedestals(rng, len(ticks)), truth=no_truth)]
-        )
-        shower_times_s = rng.uniform(start_s, stop_s, len(events) - len(ticks))
+        pedestals = cosmic.array_pedestals(rng, len(ticks))
+        pedestals = pedestals.with_header(replace(pedestals.events(), truth=no_truth))
+        array = ArrayBatch.concatenate([*parts, pedestals])
+        shower_times_s = rng.uniform(start_s, stop_s, len(array) - len(ticks))
         time_s = np.append(shower_times_s, self.time_s[0] + ticks / PEDESTAL_RATE_HZ)
-        events = self._at_times(events, time_s)[np.argsort(time_s)]
-        is_wanted = np.ones(len(events), bool) if self._select is None else self._select(events)
-        return events, is_wanted | ~events.is_shower
+        array = array.with_header(self._at_times(array.events(), time_s))[np.argsort(time_s)]
+        is_wanted = np.ones(len(array), bool) if self._select is None else self._select(array)
+        return array, is_wanted | ~array.events().is_shower
 
     def _at_times(self, events: EventBatch, time_s: np.ndarray) -> EventBatch:
         """Each event keeps its place in the field of view, and gets its own moment's pointing."""
@@ -139,7 +144,7 @@ class WobbleRun:
 
 def _cosmic_rays(
     rng: np.random.Generator, thrower: Thrower, seconds: float
-) -> Iterator[EventBatch]:
+) -> Iterator[ArrayBatch]:
     solid_angle = 2 * np.pi * (1 - math.cos(math.radians(thrower.beam.viewcone_deg)))
     exposure = _PROTON_FLUX_PER_SR * solid_angle * seconds / REUSE["proton"]
     return _throw_exposure(rng, thrower, exposure)
@@ -147,19 +152,19 @@ def _cosmic_rays(
 
 def _gammas(
     rng: np.random.Generator, thrower: Thrower, crab_seconds: float
-) -> Iterator[EventBatch]:
+) -> Iterator[ArrayBatch]:
     """Throw the power law that just covers the Crab's spectrum, and thin it."""
     index = thrower.beam.spectral_index
     touching_tev = np.array(10 ** ((index - _CRAB_INDEX) / (2 * _CRAB_CURVATURE)))
     cover = float(crab_flux(touching_tev) / touching_tev**index)
-    for events in _throw_exposure(rng, thrower, cover * crab_seconds):
-        energy_tev = events.labels().energy_tev
-        yield events[rng.random(len(events)) * cover * energy_tev**index < crab_flux(energy_tev)]
+    for array in _throw_exposure(rng, thrower, cover * crab_seconds):
+        energy_tev = array.events().labels().energy_tev
+        yield array[rng.random(len(array)) * cover * energy_tev**index < crab_flux(energy_tev)]
 
 
 def _throw_exposure(
     rng: np.random.Generator, thrower: Thrower, at_1_tev: float
-) -> Iterator[EventBatch]:
+) -> Iterator[ArrayBatch]:
     """`at_1_tev` is the beam's showers for each m² and TeV."""
     beam, exponent = thrower.beam, thrower.beam.spectral_index + 1
     integral = (beam.energy_max_tev**exponent - beam.energy_min_tev**exponent) / exponent
@@ -167,4 +172,4 @@ def _throw_exposure(
     while left:
         block = thrower.throw(rng, left)
         left -= len(block.thrown_energy_tev)
-        yield block.events
+        yield block.array

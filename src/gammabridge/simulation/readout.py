@@ -41,10 +41,12 @@ class Readout(NamedTuple):
     trigger_noise_pe: float
 
 
-@lru_cache(maxsize=4)
-def build_readout(conditions: Conditions) -> Readout:
+@lru_cache(maxsize=8)
+def build_readout(conditions: Conditions, telescope: int = 0) -> Readout:
     n_pixels = lst.lst_camera().n_pixels
     stars, dead, timing = np.random.default_rng(conditions.camera_seed).spawn(3)
+    if telescope:  # an array's cameras see the same stars, but each has its own faults
+        dead, timing = np.random.default_rng([conditions.camera_seed, telescope]).spawn(2)
     levels, level = np.unique(conditions.nsb + _starlight(stars, conditions), return_inverse=True)
     follows_peak = conditions.extractor == "local-peak"
     tables = [_response_table(DARK_SKY_RATE_GHZ * nsb, follows_peak) for nsb in levels]

@@ -8,13 +8,14 @@ from typing import get_args
 
 import numpy as np
 
+from gammabridge.core.arrays import ArrayBatch
 from gammabridge.core.cluster import cluster_map
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import EventBatch, Thrown
 from gammabridge.simulation.config import Particle, Production
 from gammabridge.simulation.showers import IDS_PER_SHOWER, Block, Thrower
 
-Selection = Callable[[EventBatch], np.ndarray]
+Selection = Callable[[ArrayBatch], np.ndarray]
 
 REUSE = {"gamma": 20, "gamma-diffuse": 30, "proton": 100}
 THROWN_ENERGY_EDGES_TEV = np.logspace(-3, 3, 121)
@@ -33,7 +34,7 @@ class SimulationRun:
         self._stream = get_args(Particle).index(beam.particle)
         self.obs_id = production.seed % 200_000_000 * 10 + self._stream + 1
         self.thrower = Thrower(
-            beam, production.conditions, self.reuse, min_intensity_pe=production.min_intensity_pe
+            beam, production.each_telescope(), self.reuse, None, production.min_intensity_pe
         )
         self._select = select
         self.thrown_histogram = np.zeros(len(THROWN_ENERGY_EDGES_TEV) - 1, np.int64)
@@ -51,11 +52,16 @@ class SimulationRun:
         )
 
     def batches(self) -> Iterator[EventBatch]:
+        """Every telescope's images."""
+        return (images for array in self.arrays() for images in array.images if len(images))
+
+    def arrays(self) -> Iterator[ArrayBatch]:
         self.thrown_histogram[:] = 0
         missing, first_shower, empty_blocks = self.production.events, 1, 0
         with closing(cluster_map(self._block, itertools.count())) as blocks:
             for block in blocks:
-                events, energies = block.events[:missing], block.thrown_energy_tev
+                array, energies = block.array[:missing], block.thrown_energy_tev
+                events = array.events()
                 missing -= len(events)
                 if not missing:
                     energies = energies[: events.event_id[-1] // IDS_PER_SHOWER + 1]
@@ -70,12 +76,10 @@ class SimulationRun:
                         "the intensity threshold. Raise the energies, or lower the threshold."
                     )
                 if len(events):
-                    yield replace(
-                        events,
-                        obs_id=np.full(len(events), self.obs_id),
-                        event_id=event_id,
-                        time_s=_START_TIME_S + _SECONDS_PER_ID * event_id,
-                    )
+                    obs_id = np.full(len(events), self.obs_id)
+                    time_s = _START_TIME_S + _SECONDS_PER_ID * event_id
+                    header = replace(events, obs_id=obs_id, event_id=event_id, time_s=time_s)
+                    yield array.with_header(header)
                 if not missing:
                     return
 
@@ -84,4 +88,4 @@ class SimulationRun:
         block = self.thrower.throw(rng)
         if self._select is None:
             return block
-        return replace(block, events=block.events[self._select(block.events)])
+        return replace(block, array=block.array[self._select(block.array)])

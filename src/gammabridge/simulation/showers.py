@@ -1,110 +1,109 @@
-"""Throw showers at the telescope and keep the events that trigger it."""
+"""Throw showers at the telescopes, and describe the events that trigger them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from gammabridge.core.arrays import ArrayBatch, Part
 from gammabridge.core.events import GAMMA, PROTON, SHOWER, SKY_PEDESTAL, EventBatch, Truth
 from gammabridge.instrument import frames, lst
-from gammabridge.instrument.lattice import Lattice, lattice_of
+from gammabridge.instrument.lattice import lattice_of
 from gammabridge.simulation import cascade
-from gammabridge.simulation.atmosphere import Atmosphere, line_of_sight
+from gammabridge.simulation.array import MAX_TELESCOPES, positions_m
+from gammabridge.simulation.atmosphere import line_of_sight
 from gammabridge.simulation.config import Beam, Conditions
-from gammabridge.simulation.optics import MAX_HITS, Optics, Placement, expected_light, focus_light
-from gammabridge.simulation.readout import Readout, build_readout, read_out, trigger_time
+from gammabridge.simulation.optics import Optics
+from gammabridge.simulation.readout import build_readout, read_out
+from gammabridge.simulation.trigger import Telescopes, Throws, throw_showers
 
 IDS_PER_SHOWER = 100  # event_id = 100 × shower + reuse, as in sim_telarray
-BLOCK_EVENTS = 256
+COINCIDENCE = 2  # telescopes that must fire for an array to be read out
 
 # Mirror, window, light guides and photocathode, over the Cherenkov spectrum from 300 to 600 nm.
 _DETECTION_EFFICIENCY = 0.19
 _MAX_BLOCK_SHOWERS = 20_000
-# Most throws of a large shower are dark, which a sample of its emitters is enough to show.
-# The shortcut loses under 0.5% of the proton triggers.
-_PROBE_STRIDE, _MIN_PROBES, _PROBE_MARGIN = 7, 80, 0.2
-
-
-class _Throws(NamedTuple):
-    primary: int
-    reuse: int
-    scatter_radius_m: float
-    viewcone_rad: float
-    source_x_rad: float
-    source_y_rad: float
-    min_light_pe: float  # less expected light than this cannot give an event worth keeping
 
 
 @dataclass(frozen=True)
 class Block:
     """Triggered events, and every shower thrown for them. Event ids count from its first shower."""
 
-    events: EventBatch
+    array: ArrayBatch
     thrown_energy_tev: np.ndarray
 
 
 class Thrower:
-    """Simulates one beam under fixed conditions. Threads may share it."""
+    """Simulates one beam under fixed conditions, one for each telescope. Threads may share it."""
 
     def __init__(
         self,
         beam: Beam,
-        conditions: Conditions,
+        conditions: Conditions | Sequence[Conditions],
         reuse: int,
         source_deg: tuple[float, float] | None = None,
         min_intensity_pe: float = 0.0,
     ) -> None:
-        self.beam = beam
+        each = [conditions] if isinstance(conditions, Conditions) else conditions
+        self.beam, self.positions_m = beam, positions_m(len(each))
         self.pointing = math.radians(90 - beam.zenith_deg), math.radians(beam.azimuth_deg % 360)
-        self._air = line_of_sight(*self.pointing, conditions.transmission)
-        self._optics = Optics(
-            lst.MIRROR_AREA_M2 * _DETECTION_EFFICIENCY * conditions.optical_efficiency,
-            math.radians(conditions.psf_deg),
+        self._air = line_of_sight(*self.pointing, each[0].transmission)
+        optics = [_optics(own, own.transmission / each[0].transmission) for own in each]
+        readouts = [build_readout(own, index) for index, own in enumerate(each)]
+        min_light_pe = np.array([0.65 * readout.threshold_pe for readout in readouts])
+        worth_pe = 0.5 * min_intensity_pe
+        self._telescopes = Telescopes(
+            frames.to_camera_axes(self.positions_m, *self.pointing),
+            # Tuples of one length, so that one compiled kernel serves every array.
+            tuple((optics * MAX_TELESCOPES)[:MAX_TELESCOPES]),
+            tuple((readouts * MAX_TELESCOPES)[:MAX_TELESCOPES]),
+            min_light_pe if len(each) > 1 else np.maximum(min_light_pe, worth_pe),
+            min(len(each), COINCIDENCE),
         )
-        self._readout = build_readout(conditions)
         # By default the source lies below the pointing, so that it never passes the zenith.
         source_x, source_y = source_deg or (-beam.offset_deg, 0.0)
         self.source = frames.field_to_sky(np.array([source_x, source_y]), *self.pointing)
-        self._throws = _Throws(
+        self._throws = Throws(
             cascade.NUCLEON if beam.particle == "proton" else cascade.PHOTON,
             reuse,
             beam.scatter_radius_m,
             math.radians(beam.viewcone_deg),
             math.radians(source_x),
             math.radians(source_y),
-            max(0.65 * self._readout.threshold_pe, 0.5 * min_intensity_pe),
+            worth_pe,
         )
 
     def throw(self, rng: np.random.Generator, max_showers: int = _MAX_BLOCK_SHOWERS) -> Block:
         """Throw showers until a block of events has triggered, or `max_showers` are spent."""
         energy_tev = _power_law(rng, self.beam, min(max_showers, _MAX_BLOCK_SHOWERS))
         lattice = lattice_of(lst.lst_camera())
-        n_thrown, charge, time, record = _throw(
-            rng, energy_tev, self._throws, self._air, self._optics, self._readout, lattice
+        n_thrown, charge, time, fired, record = throw_showers(
+            rng, energy_tev, self._throws, self._air, self._telescopes, lattice
         )
         shower = record[:, 0].astype(np.int64)
-        events = self._batch(charge, time, SHOWER)
-        return Block(
-            replace(
-                events,
-                event_id=shower * IDS_PER_SHOWER + record[:, 1].astype(np.int64),
-                truth=self._truth(energy_tev[shower], record[:, 2:4], record[:, 4:6]),
-            ),
-            energy_tev[:n_thrown],
+        header = replace(
+            self._header(len(record), SHOWER),
+            event_id=shower * IDS_PER_SHOWER + record[:, 1].astype(np.int64),
+            truth=self._truth(energy_tev[shower], record[:, 2:4], record[:, 4:6]),
         )
+        return Block(self._array(header, charge, time, fired), energy_tev[:n_thrown])
 
     def pedestals(self, rng: np.random.Generator, n_events: int) -> EventBatch:
-        """Events that read the camera at a random moment."""
-        charge, time = np.empty((2, n_events, lst.lst_camera().n_pixels), np.float32)
-        dark = np.zeros(lst.lst_camera().n_pixels, np.float32)
-        for event in range(n_events):
-            read_out(rng, self._readout, dark, dark, 0.0, charge[event], time[event])
-        return self._batch(charge, time, SKY_PEDESTAL)
+        """Events that read the first telescope's camera at a random moment."""
+        return self.array_pedestals(rng, n_events).images[0]
 
-    def _batch(self, charge: np.ndarray, time: np.ndarray, event_type: int) -> EventBatch:
-        n_events = len(charge)
+    def array_pedestals(self, rng: np.random.Generator, n_events: int) -> ArrayBatch:
+        n_telescopes, n_pixels = len(self.positions_m), lst.lst_camera().n_pixels
+        charge, time = np.empty((2, n_telescopes, n_events, n_pixels), np.float32)
+        dark = np.zeros(n_pixels, np.float32)
+        for index, event in np.ndindex(n_telescopes, n_events):
+            readout = self._telescopes.readouts[index]
+            read_out(rng, readout, dark, dark, 0.0, charge[index, event], time[index, event])
+        everyone = np.ones((n_events, n_telescopes), bool)
+        return self._array(self._header(n_events, SKY_PEDESTAL), charge, time, everyone)
+
+    def _header(self, n_events: int, event_type: int) -> EventBatch:
         return EventBatch(
             obs_id=np.zeros(n_events, np.int64),
             event_id=np.zeros(n_events, np.int64),
@@ -113,9 +112,18 @@ class Thrower:
             pointing_alt_rad=np.full(n_events, self.pointing[0], np.float32),
             pointing_az_rad=np.full(n_events, self.pointing[1], np.float32),
             camera=lst.lst_camera(),
-            charge_pe=charge,
-            peak_time_ns=time,
         )
+
+    def _array(
+        self, header: EventBatch, charge: np.ndarray, time: np.ndarray, fired: np.ndarray
+    ) -> ArrayBatch:
+        """Each telescope's images lie at the start of its row of `charge` and `time`."""
+        parts = []
+        for index, rows in enumerate(map(np.flatnonzero, fired.T)):
+            own = index, slice(len(rows))
+            images = replace(header[rows], charge_pe=charge[own], peak_time_ns=time[own])
+            parts.append(Part(index + 1, images, rows, self.positions_m[index]))
+        return ArrayBatch.of(len(header), parts).with_header(header)
 
     def _truth(self, energy_tev: np.ndarray, place_m: np.ndarray, source_rad: np.ndarray) -> Truth:
         alt, az = frames.field_to_sky(np.degrees(source_rad), *self.pointing)
@@ -129,87 +137,12 @@ class Thrower:
         )
 
 
+def _optics(conditions: Conditions, own_transmission: float) -> Optics:
+    area_m2 = lst.MIRROR_AREA_M2 * _DETECTION_EFFICIENCY * conditions.optical_efficiency
+    return Optics(area_m2 * own_transmission, math.radians(conditions.psf_deg))
+
+
 def _power_law(rng: np.random.Generator, beam: Beam, size: int) -> np.ndarray:
     exponent = beam.spectral_index + 1 or 1e-9
     span = np.expm1(exponent * math.log(beam.energy_max_tev / beam.energy_min_tev))
     return beam.energy_min_tev * np.exp(np.log1p(span * rng.random(size)) / exponent)
-
-
-@njit(inline="always")
-def _in_disc(rng: np.random.Generator, radius: float) -> tuple[float, float]:
-    x = y = 1.0
-    while x * x + y * y > 1:
-        x, y = 2 * rng.random() - 1, 2 * rng.random() - 1
-    return radius * x, radius * y
-
-
-@njit(inline="always")
-def _may_trigger(place: Placement, energy_tev: float, airmass: float) -> bool:
-    """A generous bound, which spares the light sum for most throws that are far off."""
-    impact = math.hypot(place.x_m, place.y_m)
-    if impact > airmass * (560 + 250 * math.log10(energy_tev / 0.03)):
-        return False
-    # The shower's light runs from the source towards its core. Does that line near the camera?
-    along = (place.source_x_rad * place.x_m + place.source_y_rad * place.y_m) / (impact + 1e-9)
-    nearest = min(max(along, 0.0), impact / 2500)
-    miss2 = place.source_x_rad**2 + place.source_y_rad**2 - 2 * along * nearest + nearest**2
-    return miss2 < math.radians(5.0) ** 2
-
-
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _throw(
-    rng: np.random.Generator,
-    energy_tev: np.ndarray,
-    throws: _Throws,
-    air: Atmosphere,
-    optics: Optics,
-    readout: Readout,
-    lattice: Lattice,
-) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
-    n_pixels, capacity = len(lattice.x_deg), BLOCK_EVENTS + throws.reuse
-    charge = np.empty((capacity, n_pixels), np.float32)
-    time = np.empty((capacity, n_pixels), np.float32)
-    record = np.empty((capacity, 6))
-    stack = np.empty((cascade.MAX_PARTICLES, 10))
-    emitters = np.empty((cascade.N_EMITTER_ROWS, cascade.MAX_EMITTERS), np.float32)
-    probes = np.empty((cascade.N_EMITTER_ROWS, cascade.MAX_EMITTERS // _PROBE_STRIDE), np.float32)
-    expected = np.empty(cascade.MAX_EMITTERS, np.float32)
-    hits = np.empty((MAX_HITS, 2), np.float32)
-    light, arrival = np.zeros(n_pixels, np.float32), np.zeros(n_pixels, np.float32)
-
-    n_events = n_thrown = 0
-    while n_thrown < len(energy_tev) and n_events < BLOCK_EVENTS:
-        energy, count, n_probes = energy_tev[n_thrown], -1, 0
-        for reuse in range(throws.reuse):
-            x_m, y_m = _in_disc(rng, throws.scatter_radius_m)
-            off_x, off_y = _in_disc(rng, throws.viewcone_rad)
-            place = Placement(x_m, y_m, throws.source_x_rad + off_x, throws.source_y_rad + off_y)
-            if not _may_trigger(place, energy, air.ground_depth / 800):
-                continue
-            if count < 0:
-                count = cascade.develop_shower(
-                    rng, air, throws.primary, 1000 * energy, stack, emitters
-                )
-                n_probes = count // _PROBE_STRIDE
-                for row in range(cascade.N_EMITTER_ROWS):
-                    for probe in range(n_probes):
-                        probes[row, probe] = emitters[row, probe * _PROBE_STRIDE]
-            if n_probes >= _MIN_PROBES:
-                estimate = _PROBE_STRIDE * expected_light(probes, n_probes, optics, place, expected)
-                if estimate < _PROBE_MARGIN * throws.min_light_pe:
-                    continue
-            total = expected_light(emitters, count, optics, place, expected)
-            if total < throws.min_light_pe:
-                continue
-            focus_light(
-                rng, emitters, expected[:count], total, optics, place, lattice, hits, light, arrival
-            )
-            fires, trigger_ns = trigger_time(rng, readout, light, arrival)
-            if fires:
-                read_out(rng, readout, light, arrival, trigger_ns, charge[n_events], time[n_events])
-                record[n_events, 0], record[n_events, 1] = n_thrown, reuse
-                record[n_events, 2], record[n_events, 3] = x_m, y_m
-                record[n_events, 4], record[n_events, 5] = place.source_x_rad, place.source_y_rad
-                n_events += 1
-        n_thrown += 1
-    return n_thrown, charge[:n_events], time[:n_events], record[:n_events]

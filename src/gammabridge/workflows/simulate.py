@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from gammabridge.core.arrays import ArrayBatch
 from gammabridge.core.cluster import Scheduler, connected
 from gammabridge.core.config import Config
 from gammabridge.core.errors import GammabridgeError, suggest
@@ -13,7 +14,7 @@ from gammabridge.core.events import EventBatch
 from gammabridge.core.files import PathLike, claim_output
 from gammabridge.core.progress import progress_bar
 from gammabridge.core.provenance import provenance
-from gammabridge.image.hillas import cleaned_intensity_pe
+from gammabridge.image.array_light import mean_intensity_pe
 from gammabridge.io.dl1_writer import Dl1Writer
 from gammabridge.io.table_writer import create_hdf5
 from gammabridge.simulation.config import Beam, Conditions, Particle, Production
@@ -50,9 +51,9 @@ def _simulate(kind: str, out: PathLike, overwrite: bool, options: dict[str, Any]
     path = claim_output(out, overwrite)
     record = provenance("simulate", production=run.production.model_dump())
     with create_hdf5(path) as file:
-        writer = Dl1Writer(file, run.obs_id, record)
-        for events in with_progress(run):
-            writer.append(events)
+        writer = Dl1Writer(file, run.obs_id, record, run.thrower.positions_m)
+        for array in arrays_with_progress(run):
+            writer.append(array)
         alt, az = run.thrower.source
         writer.finish_simulation(
             run.thrower.pointing,
@@ -67,8 +68,8 @@ def _simulate(kind: str, out: PathLike, overwrite: bool, options: dict[str, Any]
 
 def production_of(particle: str, **options: Any) -> Production:
     """Sort flat options into the beam's, the conditions' and the run's."""
-    known = {*Beam.model_fields, *Conditions.model_fields, "events", "seed", "min_intensity_pe"}
-    refuse_unknown(options, known, particle)
+    known = {*Beam.model_fields, *Conditions.model_fields, *Production.model_fields}
+    refuse_unknown(options, known - {"beam", "conditions"}, particle)
     beam = Beam.parse(take_options(options, Beam) | {"particle": particle})
     conditions = Conditions.parse(take_options(options, Conditions))
     return Production.parse({"beam": beam, "conditions": conditions, **options})
@@ -89,16 +90,21 @@ def simulation_run(production: Production) -> SimulationRun:
 
 
 def intensity_cut(min_intensity_pe: float) -> Selection | None:
-    def select(events: EventBatch) -> np.ndarray:
-        return cleaned_intensity_pe(events) > min_intensity_pe
+    def select(array: ArrayBatch) -> np.ndarray:
+        return mean_intensity_pe(array) > min_intensity_pe
 
     return select if min_intensity_pe else None
 
 
 def with_progress(run: SimulationRun) -> Iterator[EventBatch]:
+    """Every telescope's images."""
+    return (images for array in arrays_with_progress(run) for images in array.images if len(images))
+
+
+def arrays_with_progress(run: SimulationRun) -> Iterator[ArrayBatch]:
     with progress_bar(
         f"Simulating {run.production.beam.particle}", run.production.events
     ) as advance:
-        for events in run.batches():
-            yield events
-            advance(len(events))
+        for array in run.arrays():
+            yield array
+            advance(len(array))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gammabridge.core.events import EventBatch
+from gammabridge.core.arrays import ArrayBatch
 from gammabridge.core.files import PathLike, claim_output, locked_folder, write_json
 from gammabridge.core.progress import note, progress_bar
 from gammabridge.core.provenance import provenance
@@ -17,6 +17,7 @@ from gammabridge.io import layout
 from gammabridge.io.dl1_writer import Dl1Writer, append_showers, shower_writer
 from gammabridge.io.headers import write_provenance
 from gammabridge.io.table_writer import TableWriter, create_hdf5
+from gammabridge.simulation.array import positions_m
 from gammabridge.simulation.config import Conditions, Night
 from gammabridge.simulation.night import DEAD_TIME_S, WobbleRun
 from gammabridge.workflows.simulate import intensity_cut, refuse_unknown, take_options
@@ -88,15 +89,17 @@ def _write_run(
 ) -> list[str]:
     names: list[str] = []
     batches = _with_truth_apart(run, truth)
-    events = next(batches, None)
-    while events is not None:
-        names.append(f"dl1_LST-1.Run{run.obs_id:05d}.{len(names):04d}.h5")
+    array, positions = next(batches, None), positions_m(run.night.telescopes)
+    instrument = "LST-1" if len(positions) == 1 else "LSTs"
+    while array is not None:
+        names.append(f"dl1_{instrument}.Run{run.obs_id:05d}.{len(names):04d}.h5")
         with create_hdf5(folder / names[-1]) as file:
-            writer, written, start_s = Dl1Writer(file, run.obs_id, record), 0, events.time_s[0]
-            while events is not None and written < SUBRUN_EVENTS:
-                writer.append(events)
-                written, stop_s = written + len(events), events.time_s[-1]
-                events = next(batches, None)
+            writer, written = Dl1Writer(file, run.obs_id, record, positions), 0
+            start_s = array.events().time_s[0]
+            while array is not None and written < SUBRUN_EVENTS:
+                writer.append(array)
+                written, stop_s = written + len(array), array.events().time_s[-1]
+                array = next(batches, None)
             first, last = np.searchsorted(run.time_s, [start_s, stop_s])
             log = slice(max(first - 1, 0), last + 1)
             writer.finish_observation(
@@ -107,14 +110,14 @@ def _write_run(
     return names
 
 
-def _with_truth_apart(run: WobbleRun, truth: TableWriter) -> Iterator[EventBatch]:
+def _with_truth_apart(run: WobbleRun, truth: TableWriter) -> Iterator[ArrayBatch]:
     with progress_bar(f"Simulating run {run.obs_id}", len(run.time_s) - 1) as advance:
         done = 0
-        for events, showers in run.batches_and_truth():
+        for array, showers in run.arrays_and_truth():
             append_showers(truth, showers)
-            if len(events):
-                yield events
-                seconds = int(events.time_s[-1] - run.time_s[0])
+            if len(array):
+                yield array
+                seconds = int(array.events().time_s[-1] - run.time_s[0])
                 advance(seconds - done)
                 done = seconds
 
