@@ -4,8 +4,8 @@ import time
 
 import torch
 
-from gammabridge.image.views import IMAGE_SHAPES, N_CONTEXT
-from gammabridge.training.module import build_network
+from gammabridge.image.views import N_CONTEXT, image_shape
+from gammabridge.nets.assembly import build_network
 
 BATCH, SECONDS = 64, 6
 
@@ -13,7 +13,7 @@ BATCH, SECONDS = 64, 6
 def events_per_second(training: bool) -> float:
     network = build_network({"name": "physnet"}).train(training)
     optimizer = torch.optim.Adam(network.parameters())
-    inputs = torch.randn(BATCH, *IMAGE_SHAPES["grid"]), torch.zeros(BATCH, N_CONTEXT)
+    inputs = torch.randn(BATCH, *image_shape("grid")), torch.zeros(BATCH, N_CONTEXT)
 
     def step() -> None:
         with torch.set_grad_enabled(training):

@@ -5,7 +5,6 @@ Three copies of the subrun, in lstchain's layout, arrive in turn under new names
 
 import json
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -50,9 +49,8 @@ def main(folder: Path, model: str, simulated: str, minutes: str = "10") -> None:
         time.sleep(0.05)
     lines = Path(f"/proc/{watcher.pid}/status").read_text().splitlines()
     peak_kb = next(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
-    watcher.send_signal(signal.SIGINT)
+    watcher.terminate()
     watcher.wait()
-    shutil.copyfile(out / "report.html", "watch.html")
     print(
         f"{status['events']:,} events in {n_subruns} subruns. From arrival to the page: median "
         f"{np.median(delays):.1f} s, longest {max(delays):.1f} s. Longest backlog: "

@@ -3,8 +3,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 import gammabridge
+from gammabridge.core.provenance import digest_of
+from gammabridge.workflows import simulate_night
 
 REPOSITORY = Path(__file__).parents[1]
 DATA = Path(os.environ.get("GAMMABRIDGE_DATA", REPOSITORY.parent / "shared" / "data"))
@@ -29,18 +32,43 @@ def copy_of(data, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def simulated(tmp_path_factory):
+def once(tmp_path_factory):
+    """`once(name, make)` calls `make(path)` in the first test process that asks for it."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    folder = Path(os.environ.get("GAMMABRIDGE_TEST_CACHE", folder))
+
+    def get(name, make):
+        with FileLock(folder / f"{name}.lock"):
+            if not (folder / f"{name}.done").exists():
+                make(folder / name)
+                (folder / f"{name}.done").touch()
+        return folder / name
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def simulated(once):
     """Simulate a file once for each set of options."""
-    folder, made = tmp_path_factory.mktemp("simulated"), {}
 
     def simulate(kind, events, **options):
-        key = (kind, events, *sorted(options.items()))
-        if key not in made:
-            out = folder / f"{kind}-{len(made)}.h5"
-            made[key] = gammabridge.simulate(kind, events=events, out=out, **options)
-        return made[key]
+        name = f"{kind}-{digest_of([events, repr(sorted(options.items()))])}.h5"
+        return once(name, lambda out: gammabridge.simulate(kind, events=events, out=out, **options))
 
     return simulate
+
+
+@pytest.fixture(scope="session")
+def night(once):
+    """Moonlit, on a source of 1000 Crabs, in two runs of three subruns."""
+
+    def simulate(out):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(simulate_night, "SUBRUN_EVENTS", 1200)
+            gammabridge.simulate("night", run_seconds=1.5, flux_multiplier=1000, nsb=3, out=out)
+
+    return once("night", simulate)
 
 
 @pytest.fixture(scope="session")
@@ -69,12 +97,13 @@ def test_set(simulated):
 
 
 @pytest.fixture(scope="session")
-def model(source, tmp_path_factory):
-    out = tmp_path_factory.mktemp("model") / "compact.safetensors"
-    return gammabridge.train(source=source, epochs=6, out=out)
+def model(source, once):
+    return once(
+        "compact.safetensors", lambda out: gammabridge.train(source=source, epochs=6, out=out)
+    )
 
 
 @pytest.fixture(scope="session")
-def forest(source, tmp_path_factory):
-    out = tmp_path_factory.mktemp("model") / "forest.safetensors"
-    return gammabridge.train(source=source, model={"name": "forest", "trees": 15}, out=out)
+def forest(source, once):
+    options = {"source": source, "model": {"name": "forest", "trees": 15}}
+    return once("forest.safetensors", lambda out: gammabridge.train(out=out, **options))

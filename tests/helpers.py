@@ -4,6 +4,7 @@ import shutil
 import astropy.units as u
 import h5py
 import numpy as np
+import onnxruntime
 from ctapipe.coordinates import CameraFrame
 from ctapipe.image import (
     apply_time_delta_cleaning,
@@ -15,7 +16,8 @@ from ctapipe.image import (
 from ctapipe.instrument import CameraGeometry
 
 from gammabridge import open_dl1
-from gammabridge.core.events import EventBatch
+from gammabridge.core.events import EventBatch, Predictions
+from gammabridge.core.methods import MODELS
 from gammabridge.image import hillas
 from gammabridge.image.cleaning import picture_thresholds
 from gammabridge.instrument.frames import separation_deg
@@ -122,3 +124,28 @@ def agreement(a, b):
         & (np.abs(a.gammaness - b.gammaness) < 0.01)
         | ~(a.is_valid | b.is_valid)
     ).mean()
+
+
+_SMALL = {
+    "prime-published": {"blocks": 1, "width": 16, "heads": 2, "patches": 270},
+    "trn": {"scale": 0.05},
+}
+
+
+def small_networks():
+    """Every registered network on single images, at a size that a test can afford."""
+    names = (n for n in MODELS.names() if MODELS[n].is_network and not MODELS[n].is_stereo)
+    return {name: {"name": name, **_SMALL.get(name, {})} for name in names}
+
+
+def exported_results(graph, events):
+    session = onnxruntime.InferenceSession(graph)
+    known = {
+        name: values.astype(np.float32)
+        for name, values in vars(events).items()
+        if isinstance(values, np.ndarray)
+    }
+    known["pedestal_std_pe"] = events.skies.known[0].pedestal().std_pe
+    results = session.run(None, {given.name: known[given.name] for given in session.get_inputs()})
+    named = {output.name: v for output, v in zip(session.get_outputs(), results, strict=True)}
+    return Predictions(**named, intensity_pe=np.zeros(len(events)))

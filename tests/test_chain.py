@@ -17,13 +17,14 @@ from helpers import rows_of
 import gammabridge
 from gammabridge import GammabridgeError
 from gammabridge.analysis.response import AREA, DISPERSION, PSF, SENSITIVITY, cuts_of
+from gammabridge.analysis.spectrum import fit_spectrum
 from gammabridge.core.runs import Run
 from gammabridge.instrument import sky
 from gammabridge.io.dl2 import read_dl2
 from gammabridge.io.responses import read_responses
 from gammabridge.simulation.night import crab_flux
-from gammabridge.workflows import simulate_night
 from gammabridge.workflows.attaching import response_at
+from gammabridge.workflows.nights import chain
 from gammabridge.workflows.nights.position import source_position
 
 CRABS = 1000
@@ -33,15 +34,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:A response from")
 @pytest.fixture(scope="module")
 def gammas(simulated):
     return simulated("gamma", 20_000, seed=21, azimuth_deg=105)
-
-
-@pytest.fixture(scope="module")
-def night(tmp_path_factory):
-    """Moonlit, in two runs of three subruns."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(simulate_night, "SUBRUN_EVENTS", 1200)
-        out = tmp_path_factory.mktemp("night")
-        return gammabridge.simulate("night", run_seconds=1.5, flux_multiplier=CRABS, nsb=3, out=out)
 
 
 @pytest.fixture(scope="module")
@@ -264,3 +256,34 @@ def test_the_source_is_between_opposite_wobbles_only():
     for places in ([(10, 0)], [(10.4, 0), (10, 0.4)], [(9.6, 0), (10.4, 0), (50, 0)]):
         with pytest.raises(GammabridgeError, match="--ra and --dec"):
             source_position(runs(*places), {})
+
+
+def test_a_run_that_cannot_be_diagnosed_costs_only_itself(model, night, tmp_path, monkeypatch):
+    diagnose = chain.diagnose_run
+
+    def failing(model, run, *rest):
+        if run == 1:
+            raise GammabridgeError("It is odd.")
+        return diagnose(model, run, *rest)
+
+    monkeypatch.setattr(chain, "diagnose_run", failing)
+    with pytest.raises(GammabridgeError, match="Run 1 cannot be diagnosed"):
+        gammabridge.night(model, night, out=tmp_path)
+    assert [run["obs_id"] for run in loaded(tmp_path / "detection.json")["runs"]] == [2]
+
+
+def test_event_classes_share_the_events_and_each_gives_the_flux(
+    model, night, gammas, analysed, tmp_path
+):
+    options = {"model": model, "data": night, "event_classes": 2}
+    gammabridge.irf(gammas, out=tmp_path / "irf", **options)
+    whole = gammabridge.dl3(analysed / "dl2", irf=tmp_path / "irf", out=tmp_path / "dl3")
+    folders = whole, whole / "class-1", whole / "class-2"
+    runs = [DataStore.from_dir(folder).obs(1, "point-like") for folder in folders]
+    together, best, worst = (run.events.table["EVENT_ID"].tolist() for run in runs)
+    assert sorted(best + worst) == sorted(together) and best and worst
+    assert runs[1].rad_max.data.mean() < runs[2].rad_max.data.mean()
+    for folder in folders[1:]:
+        found = fit_spectrum(folder, [1, 2], (83.6331, 22.0145), 3)
+        expected = CRABS * 1e-4 * crab_flux(found["reference_tev"])
+        assert found["amplitude"] == pytest.approx(expected, rel=0.2)

@@ -7,19 +7,22 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from helpers import events_of, same_weights
+from helpers import agreement, events_of, exported_results, same_weights, small_networks
 
 import gammabridge
 from gammabridge import GammabridgeError
-from gammabridge.core.methods import ADAPTATIONS, BALANCERS, MODELS
+from gammabridge.core.methods import ADAPTATIONS, BALANCERS
 from gammabridge.datasets.batches import Batches, TrainingData
 from gammabridge.datasets.store import EventStore
 from gammabridge.io import layout
+from gammabridge.nets.assembly import build_network
 from gammabridge.reconstruction.model_file import read_model
+from gammabridge.reconstruction.network_training import train_network
+from gammabridge.reconstruction.saliency import Explainer
 from gammabridge.training import callbacks
 from gammabridge.training.config import Recipe
 from gammabridge.training.loop import fit
-from gammabridge.training.module import Learner, build_network
+from gammabridge.training.module import Learner
 
 
 @pytest.fixture
@@ -39,22 +42,37 @@ def staged(small_source, small_target, tmp_path_factory):
     return TrainingData(source, target)
 
 
-@pytest.mark.parametrize("balance", BALANCERS.names())
-@pytest.mark.parametrize("adapt", ADAPTATIONS.names())
-@pytest.mark.parametrize("backbone", [name for name in MODELS.names() if name != "forest"])
+NETWORKS = small_networks()
+# Every pair of backbone, method and balancer occurs.
+COMBINATIONS = [
+    (backbone, adapt, BALANCERS.names()[(row + column) % len(BALANCERS.names())])
+    for row, backbone in enumerate(NETWORKS)
+    for column, adapt in enumerate(ADAPTATIONS.names())
+]
+
+
+@pytest.mark.parametrize(("backbone", "adapt", "balance"), COMBINATIONS)
 def test_every_backbone_method_and_balancer_combine(staged, tmp_path, backbone, adapt, balance):
     options = {"steps": 2, "batch_size": 8, "validation_fraction": 0}
-    recipe = Recipe(model=backbone, adapt=adapt, balance=balance, **options)
+    recipe = Recipe(model=NETWORKS[backbone], adapt=adapt, balance=balance, **options)
     trained = fit(recipe, staged, tmp_path / "checkpoint")
     assert trained.history["training"][-1]["domain"] > 0
     assert all(weights.isfinite().all() for weights in trained.network.parameters())
 
 
-@pytest.mark.parametrize("backbone", [name for name in MODELS.names() if name != "forest"])
-def test_every_backbone_is_stored_and_predicts(train, small_target, backbone):
-    path = train(target=small_target, model=backbone, adapt="cdann", steps=2, batch_size=8)
-    assert read_model(path).header["history"]["training"][-1]["domain"] > 0
-    assert gammabridge.load_model(path).predict(events_of(small_target)[:8]).is_valid.all()
+@pytest.mark.parametrize("backbone", NETWORKS)
+def test_every_backbone_is_stored_predicts_exports_and_explains(staged, backbone, data, tmp_path):
+    options = {"steps": 3, "batch_size": 8, "validation_fraction": 0}
+    recipe, path = Recipe(model=NETWORKS[backbone], adapt="cdann", **options), tmp_path / "model"
+    train_network(recipe, staged, tmp_path / "checkpoint", path, {}, is_diagnosable=False)
+    real = data / "lstchain/mc_gammas.h5"
+    model, events = gammabridge.load_model(path), events_of(real)
+    found = model.predict(events)
+    assert found.is_valid.all()
+    graph = gammabridge.export(path, like=real, out=tmp_path / "model.onnx")
+    assert agreement(exported_results(graph, events), found) == 1
+    maps = Explainer(model).saliency(events[:2])
+    assert maps.shape == (2, 3, 1855) and maps.min() >= 0 and maps.max() == 1
 
 
 def test_physnet_has_the_papers_size():

@@ -14,9 +14,9 @@ from gammabridge.core.tasks import N_CONTEXT, NOISE, overall_loss
 from gammabridge.image.hillas import INTENSITY, LENGTH, WIDTH, image_parameters
 from gammabridge.image.noise import event_noise
 from gammabridge.image.tuning import Optics, Tuning
-from gammabridge.image.views import IMAGE_SHAPES
+from gammabridge.image.views import image_shape
+from gammabridge.nets.assembly import build_network
 from gammabridge.reconstruction.model_file import read_model
-from gammabridge.training.module import build_network
 
 BEAM = {"energy_min_tev": 0.2, "energy_max_tev": 0.21, "scatter_radius_m": 110}
 
@@ -111,7 +111,7 @@ def test_conditioning_starts_without_effect_and_moves_every_normalisation(name):
     plain, conditioned = (build_network({"name": n}).eval() for n in (name, f"{name}-cbn"))
     conditioned.load_state_dict(conditioned.state_dict() | plain.state_dict())
     view = "aligned" if name == "compact" else "grid"
-    images, context = torch.randn(3, *IMAGE_SHAPES[f"{view}+pedestal"]), torch.randn(3, N_CONTEXT)
+    images, context = torch.randn(3, *image_shape(f"{view}+pedestal")), torch.randn(3, N_CONTEXT)
     outputs = conditioned(images, context)
     torch.testing.assert_close(outputs, plain(images[:, :-1], context))
     outputs.sum().backward()

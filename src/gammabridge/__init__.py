@@ -12,6 +12,8 @@ _HOME_OF = {
     "diagnose": "workflows.diagnose",
     "dl3": "workflows.dl3",
     "evaluate": "workflows.evaluate",
+    "explain": "workflows.explain",
+    "export": "workflows.export",
     "inspect": "workflows.inspect",
     "irf": "workflows.irf",
     "load_model": "reconstruction.reconstructor",

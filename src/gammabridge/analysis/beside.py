@@ -25,6 +25,7 @@ class Described(Rows):
     shapes: np.ndarray
     gammaness: np.ndarray  # NaN where not judged, as are the features
     features: np.ndarray
+    anomaly: np.ndarray  # NaN also without an autoencoder
 
 
 class Pair(NamedTuple):
@@ -39,8 +40,8 @@ class Beside:
     shapes: Pair
     gammaness: Pair | None
     features: Pair | None
-    auc_before: float | None  # on image parameters, against the source as it was
-    auc_after: float | None  # on learned features, or for a forest on parameters, as trained
+    auc_before: float  # on image parameters, against the source as it was
+    auc_after: float  # on learned features, or for a forest on parameters, as trained
 
 
 def set_beside(data: Described, reference: Reference) -> Beside | None:

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import Predictions
 
 RECO_EDGES_TEV = 0.02 * 10 ** (np.arange(-1, 20) / 5)
@@ -24,6 +25,7 @@ class Cuts:
     gammaness: np.ndarray
     min_intensity_pe: float
     radius_deg: np.ndarray | None = None  # only for a point-like response
+    errors_deg: np.ndarray | None = None  # (bin, [low, high]): an event class's direction errors
 
     @classmethod
     def plain(cls, gammaness: float, min_intensity_pe: float) -> Self:
@@ -36,12 +38,29 @@ class Cuts:
     def passed_by(self, found: Predictions) -> np.ndarray:
         """The radius is not among these cuts: it is drawn later, around each position."""
         is_bright = np.nan_to_num(found.intensity_pe) >= self.min_intensity_pe
-        is_gamma_like = found.gammaness >= self.gammaness[self.bins(found.energy_tev)]
-        return found.is_valid & is_bright & is_gamma_like
+        bins = self.bins(found.energy_tev)
+        is_kept = found.is_valid & is_bright & (found.gammaness >= self.gammaness[bins])
+        if self.errors_deg is not None:
+            error_deg, (low, high) = direction_errors(found), self.errors_deg[bins].T
+            is_kept &= (error_deg >= low) & (error_deg < high)
+        return is_kept
+
+    def is_near(self, theta_deg: np.ndarray, energy_tev: np.ndarray) -> np.ndarray:
+        assert self.radius_deg is not None
+        return np.asarray(theta_deg < self.radius_deg[self.bins(energy_tev)])
 
     def same_as(self, other: Self) -> bool:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return all(np.array_equal(a, b) for a, b in pairs)
+
+
+def direction_errors(found: Predictions) -> np.ndarray:
+    if found.direction_error_deg is None and found.is_valid.any():
+        raise GammabridgeError(
+            "Event classes need each event's direction error, which this model does not give. "
+            "Train compact or prime, or another network with errors: true."
+        )
+    return np.zeros(len(found)) if found.direction_error_deg is None else found.direction_error_deg
 
 
 def intensity_threshold_pe(intensity_pe: np.ndarray) -> float:

@@ -10,7 +10,6 @@ import numpy as np
 from gammabridge.analysis.beside import Beside, gamma_like_share
 from gammabridge.core.events import Sky
 from gammabridge.image.noise import typical_noise
-from gammabridge.image.views import log_airmass
 from gammabridge.reconstruction.reference import Reference
 from gammabridge.reconstruction.validity import LEVEL_WIDTHS, Validity
 
@@ -28,6 +27,7 @@ _TIME_SCATTER_NS = 0.5, 0.9
 _RATE_CHANGE = 0.15, 0.5
 _DOMAIN_AUC = 0.62, 0.85
 _LOST_GAMMAS = 0.15, 0.35
+_ANOMALOUS_SHARE = 0.03, 0.1
 _SURE_ERRORS = 3.0  # a fitted change counts only from this many errors on
 _VAGUE_LIGHT = 0.05
 _STAR_RATIO = 1.25
@@ -56,6 +56,7 @@ class Measured:
     rate_error: float  # relative, of each part
     time_scatter_ns: float | None
     beside: Beside | None
+    anomaly: np.ndarray  # of a sample of its showers; empty without an autoencoder
 
 
 def verdict(checks: list[Check]) -> str:
@@ -77,7 +78,7 @@ def checks_of(seen: Measured, validity: Validity, reference: Reference | None) -
         )
     else:
         found += _beside(seen.beside)
-    return [*found, *_gammas_kept(reference, seen.beside)]
+    return [*found, *_gammas_kept(reference, seen.beside), *_anomalies(seen.anomaly, reference)]
 
 
 def is_star(sky: Sky) -> np.ndarray:
@@ -131,13 +132,12 @@ def _camera(seen: Measured, validity: Validity, reference: Reference | None) -> 
 
 
 def _pointing(seen: Measured, validity: Validity) -> Check:
-    low, high = log_airmass(np.radians(90 - np.array(validity.zenith_deg)))
-    airmass, zenith = log_airmass(seen.alt_rad), 90 - np.degrees(seen.alt_rad)
+    zenith = 90 - np.degrees(seen.alt_rad)
     text = (
         f"The zenith angle is {zenith[-1]:.1f}° to {zenith[0]:.1f}°, and the model's "
         f"{validity.zenith_deg[0]:.1f}° to {validity.zenith_deg[1]:.1f}°."
     )
-    ratio = math.exp(max(low - airmass.min(), airmass.max() - high))
+    ratio = float(validity.airmass_beyond(seen.alt_rad).max())
     return _graded(
         "pointing", ratio, _AIRMASS_RATIO, text, f"Train on simulations there. Or: {_ADAPT}"
     )
@@ -163,7 +163,6 @@ def _beside(beside: Beside) -> Iterator[Check]:
     text = f"The light's spill into neighbours differs by {fit.spill:+.2f} ± {fit.spill_error:.2f}."
     spill = abs(fit.spill) * (abs(fit.spill) > _SURE_ERRORS * fit.spill_error)
     yield _graded("focus", spill, _SPILL_CHANGE, text, f"Check the mirrors' alignment. {_ADAPT}")
-    assert beside.auc_after is not None
     text = (
         f"A classifier tells data from simulated protons with an AUC of {beside.auc_before:.2f} "
         f"before adaptation, and {beside.auc_after:.2f} as the model sees them. 0.5 is a guess."
@@ -171,6 +170,17 @@ def _beside(beside: Beside) -> Iterator[Check]:
     yield _graded(
         "likeness", beside.auc_after, _DOMAIN_AUC, text, f"{_ADAPT} Add --tune --adapt cdann."
     )
+
+
+def _anomalies(scores: np.ndarray, reference: Reference) -> Iterator[Check]:
+    if reference.anomaly is None or not len(scores):
+        return
+    limit = np.nanquantile(reference.anomaly, 0.99)
+    share = float((scores > limit).mean())
+    text = f"{share:.1%} of the showers are stranger than 99% of the simulated ones."
+    remedy = "Look at those with the highest anomaly score in DL2, for flashes or camera faults."
+    sure = share - _SURE_ERRORS * math.sqrt(0.01 / len(scores))
+    yield _graded("anomalies", sure, _ANOMALOUS_SHARE, text, remedy)
 
 
 def _gammas_kept(reference: Reference, beside: Beside | None) -> Iterator[Check]:

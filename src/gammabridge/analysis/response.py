@@ -34,9 +34,7 @@ def response_tables(
     events = gammas.keeping(cuts.passed_by(gammas.found)).table()
     is_point_like = cuts.radius_deg is not None
     if cuts.radius_deg is not None:
-        events = events[
-            events["theta"].value < cuts.radius_deg[cuts.bins(events["reco_energy"].value)]
-        ]
+        events = events[cuts.is_near(events["theta"].value, events["reco_energy"].value)]
     else:  # an event beyond the PSF's last bin belongs to no source
         events = events[events["theta"].value < _PSF_EDGES_DEG[-1]]
     migration = (events["reco_energy"] / events["true_energy"]).value
@@ -82,14 +80,19 @@ def _cuts_table(cuts: Cuts) -> fits.BinTableHDU:
     table = QTable({"low": edges[:-1], "high": edges[1:], "cut": cuts.gammaness})
     if cuts.radius_deg is not None:
         table["radius"] = cuts.radius_deg * u.deg
+    if cuts.errors_deg is not None:
+        table["direction_errors"] = cuts.errors_deg * u.deg
     return fits.BinTableHDU(table, name=CUTS)
 
 
 def cuts_of(response: Response) -> Cuts:
     table = response.tables[CUTS].data
-    radius = np.array(table["radius"], float) if "radius" in table.names else None
+    radius, errors = (
+        np.array(table[name], float) if name in table.names else None
+        for name in ("radius", "direction_errors")
+    )
     edges, gammaness = np.append(table["low"], table["high"][-1]), np.array(table["cut"], float)
-    return Cuts(edges.astype(float), gammaness, response.served.min_intensity_pe, radius)
+    return Cuts(edges.astype(float), gammaness, response.served.min_intensity_pe, radius, errors)
 
 
 def field_range_deg(response: Response) -> tuple[float, float]:

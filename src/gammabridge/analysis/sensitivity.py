@@ -1,6 +1,7 @@
 """Cuts from simulations, and the differential sensitivity that they give."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import astropy.units as u
 import numpy as np
@@ -10,7 +11,7 @@ from pyirf.cuts import calculate_percentile_cut
 from pyirf.sensitivity import calculate_sensitivity, estimate_background
 from pyirf.spectral import CRAB_MAGIC_JHEAP2015, IRFDOC_PROTON_SPECTRUM
 
-from gammabridge.analysis.cuts import RECO_EDGES_TEV, Cuts
+from gammabridge.analysis.cuts import RECO_EDGES_TEV, Cuts, direction_errors
 from gammabridge.analysis.simulated import Simulated
 
 ALPHA = 1 / 3
@@ -26,7 +27,7 @@ _EFFICIENCIES = np.arange(0.1, 0.96, 0.05)
 def efficiency_cuts(
     gammas: Simulated,
     efficiency: float | np.ndarray,
-    containment: float | None,
+    containment: float,
     intensity_pe: float,
 ) -> Cuts:
     """Keep that share of the gammas in each bin, and draw a radius around that share of those."""
@@ -37,9 +38,23 @@ def efficiency_cuts(
     for share in np.unique(shares):
         found = _percentiles(bright["gh_score"], bright["reco_energy"], 1 - share)
         thresholds[shares == share] = found[shares == share]
-    cuts = Cuts(RECO_EDGES_TEV, thresholds, intensity_pe)
-    if containment is None:
-        return cuts
+    return _with_radius(Cuts(RECO_EDGES_TEV, thresholds, intensity_pe), gammas, containment)
+
+
+def event_classes(gammas: Simulated, cuts: Cuts, count: int, containment: float) -> list[Cuts]:
+    """From the best directions to the worst. In each energy bin they share the gammas equally."""
+    gammas = _near_the_wobble_offset(gammas)
+    kept = gammas.found[cuts.passed_by(gammas.found)]
+    inner = (
+        _percentiles(direction_errors(kept), kept.energy_tev * u.TeV, place / count)
+        for place in range(1, count)
+    )
+    edges = np.zeros(len(cuts.gammaness)), *inner, np.full(len(cuts.gammaness), np.inf)
+    classes = (replace(cuts, errors_deg=np.column_stack(ends)) for ends in pairwise(edges))
+    return [_with_radius(own, gammas, containment) for own in classes]
+
+
+def _with_radius(cuts: Cuts, gammas: Simulated, containment: float) -> Cuts:
     kept = gammas.keeping(cuts.passed_by(gammas.found)).table()
     radius = _percentiles(kept["theta"].to_value(u.deg), kept["reco_energy"], containment)
     return replace(cuts, radius_deg=radius.clip(*_RADIUS_RANGE_DEG))
@@ -70,7 +85,7 @@ def sensitivity(gammas: Simulated, protons: Simulated, cuts: Cuts) -> QTable:
     signal = near.keeping(cuts.passed_by(near.found)).table(
         lambda e: CRAB_MAGIC_JHEAP2015(e) / spread
     )
-    signal = signal[signal["theta"].value < cuts.radius_deg[cuts.bins(signal["reco_energy"].value)]]
+    signal = signal[cuts.is_near(signal["theta"].value, signal["reco_energy"].value)]
     cosmic = protons.keeping(cuts.passed_by(protons.found)).table(IRFDOC_PROTON_SPECTRUM)
     centres = np.sqrt(edges[:-1] * edges[1:])
     radii = QTable({"low": edges[:-1], "high": edges[1:], "center": centres})

@@ -169,7 +169,7 @@ def train(
         Option("--from", metavar="MODEL", help="Adapt this network, on its own source by default."),
     ] = None,
     model: Annotated[
-        str | None, Option(help="compact, physnet, compact-cbn, physnet-cbn or forest. [compact]")
+        str | None, Option(help="physnet, prime, forest, impact, stereo, ... [compact]")
     ] = None,
     tune: Annotated[
         bool | None,
@@ -207,6 +207,10 @@ def train(
     epochs: Annotated[float | None, Option(help="Passes over the source. [10]")] = None,
     batch_size: Annotated[int | None, Option(help="Events for each domain. [256]")] = None,
     learning_rate: Annotated[float | None, Option(help="[the model's own]")] = None,
+    pretrain_steps: Annotated[
+        int | None, Option(help="prime: in-paint source and target for so many steps first. [0]")
+    ] = None,
+    devices: Annotated[int | None, Option(help="GPUs, or processes, on this machine. [1]")] = None,
     seed: Annotated[int | None, Option(help="[0]")] = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -264,6 +268,32 @@ def diagnose(
 
 
 @app.command()
+def explain(
+    model: Path,
+    file: Annotated[Path, Argument(help="A DL1 file with images.")],
+    out: OutFolder,
+    events: Annotated[int | None, Option(help="How many, from faint to bright. [6]")] = None,
+    event_id: Annotated[list[int] | None, Option(help="This event. May be repeated.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Show events on the camera, with the pixels that each task looked at."""
+    print(gammabridge.explain(**_given(locals())))
+
+
+@app.command()
+def export(
+    model: Path,
+    out: Annotated[Path, Option(metavar="FILE", help="The ONNX file to write.")],
+    like: Annotated[
+        Path | None, Option(metavar="DL1", help="Take pixels in this file's order. [the model's]")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a network as one ONNX graph, from camera images to results."""
+    print(gammabridge.export(**locals()))
+
+
+@app.command()
 def irf(
     files: Annotated[list[Path], Argument(help="Simulated gammas and protons, as DL1 or DL2.")],
     out: OutFolder,
@@ -279,6 +309,9 @@ def irf(
     full_enclosure: Annotated[
         bool, Option("--full-enclosure", help="A PSF in place of RAD_MAX.")
     ] = False,
+    event_classes: Annotated[
+        int | None, Option(metavar="N", help="Also split the events by direction error. [1]")
+    ] = None,
     min_intensity_pe: MinIntensity = None,
     light_scale: LightScale = None,
     overwrite: Overwrite = False,

@@ -169,6 +169,8 @@ def _slurm(path: str) -> Any:
     options: dict[str, Any] = {"processes": 1, "security": True} | read_yaml(path)
     options.setdefault("scheduler_options", {}).setdefault("dashboard_address", None)
     jobs = options.pop("jobs", 1)
+    # A task uses all of a job's cores, so a worker must not be handed several at a time.
+    options["worker_extra_args"] = ["--nthreads 1", *options.get("worker_extra_args", ())]
     try:
         return SLURMCluster(n_workers=jobs * options["processes"], **options)
     except (TypeError, ValueError, RuntimeError, OSError) as error:

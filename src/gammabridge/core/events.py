@@ -9,6 +9,14 @@ import numpy as np
 from gammabridge.core.errors import GammabridgeError
 
 GAMMA, PROTON = 0, 101  # sim_telarray's primary ids
+OTHER_PARTICLES = {
+    1: "electron",
+    2: "electron",
+    3: "muon",
+    4: "muon",
+    PROTON: "proton",
+    402: "helium",
+}
 
 # ctapipe's event types
 SHOWER, SKY_PEDESTAL = 32, 5
@@ -219,6 +227,12 @@ class Predictions(Rows):
     goodness: np.ndarray | None = None  # of a fit, in the shower's pixels
     noise_goodness: np.ndarray | None = None  # and in the others
     anomaly: np.ndarray | None = None  # higher for images that are less like showers
+    # With gammaness these add up to one.
+    proton_probability: np.ndarray | None = None
+    electron_probability: np.ndarray | None = None
+    muon_probability: np.ndarray | None = None
+    helium_probability: np.ndarray | None = None
+    nucleus_probability: np.ndarray | None = None  # any heavier one, and whatever else there is
 
     @classmethod
     def missing(cls, n_events: int) -> Self:

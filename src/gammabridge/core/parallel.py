@@ -23,6 +23,12 @@ def usable_cores() -> int:
     return min(allowed or 1, _MAX_THREADS)
 
 
+def launched_rank() -> int | None:
+    """This process's place among those that torchrun started. None if it is alone."""
+    is_launched = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+    return int(os.environ["RANK"]) if is_launched else None
+
+
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Generator[Result, None, None]:

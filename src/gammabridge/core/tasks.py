@@ -10,10 +10,15 @@ CLASS = slice(5, 6)  # a logit in outputs; 1 for gammas and 0 for others in labe
 
 TASKS = {"energy": ENERGY, "direction": DIRECTION, "impact": IMPACT, "class": CLASS}
 N_OUTPUTS = 6
+KIND = N_OUTPUTS  # a last column of labels: which of the other particles an event is
+# What a network may give after its outputs, in this order.
+ERRORS = ("energy_error", "energy_error_95", "direction_error_deg", "direction_error_95_deg")
+COVERAGES = 0.68, 0.95, 0.68, 0.95
 IMPACT_UNIT_M = 100.0
 DOMAIN = "domain"  # the name of the adaptation loss among the tasks
 
 AIRMASS, NOISE, INTENSITY, N_CONTEXT = 0, 1, 2, 16  # moments of the light fill the rest
+OVERVIEW = 12  # cells along each side of the whole camera's picture, for the autoencoder
 
 
 def overall_loss(losses: Mapping[str, float]) -> float:

@@ -1,5 +1,6 @@
 """Training batches. Each is a pure function of the seed and the step, so a run can resume."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -34,9 +35,13 @@ class TrainingData:
     target: EventStore | None = None
     changes: AddedNoise | Tuning | None = None  # to the source, drawn anew at every step
     stand_in: Tuning | None = None  # makes held-out source showers look like the target
+    real: EventStore | None = None  # the target, for pre-training
 
 
 class Batches:
+    share = 0, 1  # this process's part of each batch, and the number of parts
+    particles: tuple[int, ...] = ()  # those other than gammas that the labels tell apart
+
     def __init__(
         self, data: TrainingData, view: str, size: int, validation_fraction: float, seed: int
     ) -> None:
@@ -50,12 +55,26 @@ class Batches:
         self.gamma_fraction = float(truth.is_gamma[self.training_rows].mean())
         airmass = log_airmass(data.source.header.pointing_alt_rad)
         self.airmass_range = float(airmass.min()), float(airmass.max())
-        self._order = lru_cache(maxsize=4)(self._shuffle)
+        self._unlabelled_rows = self.training_rows
+
+    def keep_labels(self, share: float) -> None:
+        """Of that share of the showers. Pre-training still sees all, and epochs stay as long."""
+        truth = self._data.source.header.labels()[self.training_rows]
+        self.training_rows = self.training_rows[held_out_showers(truth, share)]
+        self.size = min(self.size, len(self.training_rows))
 
     def training(self, step: int) -> Batch:
         rows = self.training_rows[self._positions(_SOURCE, len(self.training_rows), step)]
         batch = self._labelled(rows, self._data.changes, step + 1)
-        target = self._data.target
+        return self._with_target(batch, self._data.target, step)
+
+    def unlabelled(self, step: int) -> Batch:
+        """For pre-training."""
+        rows = self._unlabelled_rows[self._positions(_SOURCE, len(self._unlabelled_rows), step)]
+        batch = self._labelled(rows, self._data.changes, step + 1)
+        return self._with_target(batch._replace(labels=batch.labels[:0]), self._data.real, step)
+
+    def _with_target(self, batch: Batch, target: EventStore | None, step: int) -> Batch:
         if target is None:
             return batch
         events = target.take(np.sort(self._positions(_TARGET, len(target), step)))
@@ -67,9 +86,12 @@ class Batches:
         )
 
     def validation(self, changes: AddedNoise | Tuning | None) -> list[Batch]:
-        rows = self.validation_rows[:: len(self.validation_rows) // _MAX_VALIDATION_EVENTS + 1]
+        return list(self.held_out(changes, _MAX_VALIDATION_EVENTS))
+
+    def held_out(self, changes: AddedNoise | Tuning | None, most: int) -> Iterator[Batch]:
+        rows = self.validation_rows[:: len(self.validation_rows) // most + 1]
         parts = max(len(rows) // self.size, 1)
-        return [self._labelled(rows[i::parts], changes, 0) for i in range(parts) if len(rows)]
+        return (self._labelled(rows[i::parts], changes, 0) for i in range(parts) if len(rows))
 
     def _labelled(self, rows: np.ndarray, changes: AddedNoise | Tuning | None, draw: int) -> Batch:
         events = self._data.source.take(np.sort(rows))
@@ -80,17 +102,20 @@ class Batches:
             # Each run's pedestal is one exact number, and a run holds one class. Blur that away.
             blur = np.random.default_rng(draw).normal(0, _PEDESTAL_BLUR, (len(rows), 1, 1))
             view.images[:, -1] += blur
-        return Batch(view.images, view.context, labels_in_view(events, view))
+        return Batch(view.images, view.context, labels_in_view(events, view, self.particles))
 
     def _positions(self, domain: int, n_events: int, step: int) -> np.ndarray:
         epoch, place = divmod(step, max(n_events // self.size, 1))
-        return self._order(domain, n_events, epoch)[place * self.size : (place + 1) * self.size]
-
-    def _shuffle(self, domain: int, n_events: int, epoch: int) -> np.ndarray:
-        return np.random.default_rng([self._seed, domain, epoch]).permutation(n_events)
+        order, (part, parts) = _shuffled(self._seed, domain, n_events, epoch), self.share
+        return order[place * self.size : (place + 1) * self.size][part::parts]
 
 
-def labels_in_view(events: EventBatch, view: View) -> np.ndarray:
+@lru_cache(maxsize=4)
+def _shuffled(seed: int, domain: int, n_events: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, domain, epoch]).permutation(n_events)
+
+
+def labels_in_view(events: EventBatch, view: View, particles: Sequence[int] = ()) -> np.ndarray:
     truth, pointing = events.labels(), (events.pointing_alt_rad, events.pointing_az_rad)
     source_deg = frames.sky_to_field(truth.alt_rad, truth.az_rad, *pointing)
     core, axis = (
@@ -98,9 +123,10 @@ def labels_in_view(events: EventBatch, view: View) -> np.ndarray:
         for vector in (frames.core_m(truth), frames.direction(truth.alt_rad, truth.az_rad))
     )
     impact_m = core[:, :2] - axis[:, :2] * core[:, 2:] / axis[:, 2:]
-    labels = np.empty((len(events), tasks.N_OUTPUTS), np.float32)
+    labels = np.empty((len(events), tasks.KIND + 1), np.float32)
     labels[:, tasks.ENERGY] = np.log10(truth.energy_tev)[:, None]
     labels[:, tasks.DIRECTION] = view.to_view(source_deg - view.origin_deg)
     labels[:, tasks.IMPACT] = view.to_view(impact_m / tasks.IMPACT_UNIT_M)
     labels[:, tasks.CLASS] = truth.is_gamma[:, None]
+    labels[:, tasks.KIND] = np.searchsorted(particles, truth.particle) * ~truth.is_gamma
     return labels

@@ -9,10 +9,10 @@ from numba import njit
 from gammabridge.image.hillas import moments
 from gammabridge.instrument.lattice import Lattice
 
-_LIT_WIDTHS, _FULLY_LIT_WIDTHS = 1.5, 3.5
-_SURE_SUPPORT_WIDTHS = 9.0
-_COINCIDENCE_NS = 3.0
-_CORE_RADIUS_DEG, _CORE_DURATION_NS = 0.5, 8.0
+LIT_WIDTHS, FULLY_LIT_WIDTHS = 1.5, 3.5
+SURE_SUPPORT_WIDTHS = 9.0
+COINCIDENCE_NS = 3.0
+CORE_RADIUS_DEG, CORE_DURATION_NS = 0.5, 8.0
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
@@ -39,7 +39,7 @@ def soft_clean(
     count = 0
     for pixel in range(n_pixels):
         pixels[count] = pixel
-        count += excess[pixel] > f32(_LIT_WIDTHS * width)
+        count += excess[pixel] > f32(LIT_WIDTHS * width)
 
     best = f32(0)
     for index in range(count):
@@ -47,17 +47,17 @@ def soft_clean(
         support = f32(0)
         for side in range(6):
             other = lattice.neighbours[pixel, side]
-            lag = (time[min(other, n_pixels - 1)] - time[pixel]) * f32(1 / _COINCIDENCE_NS)
+            lag = (time[min(other, n_pixels - 1)] - time[pixel]) * f32(1 / COINCIDENCE_NS)
             support += max(excess[other], f32(0)) * max(f32(1) - lag * lag, f32(0))
         weight[pixel] = support
         best = max(best, min(support, f32(2) * excess[pixel]))
 
     # In a faint image the bar drops, so that its best pixels always pass.
-    sure = min(_SURE_SUPPORT_WIDTHS * width, float(best)) + 1e-6
+    sure = min(SURE_SUPPORT_WIDTHS * width, float(best)) + 1e-6
     kept = 0
     for index in range(count):
         pixel = pixels[index]
-        lit = min((excess[pixel] / width - _LIT_WIDTHS) / (_FULLY_LIT_WIDTHS - _LIT_WIDTHS), 1.0)
+        lit = min((excess[pixel] / width - LIT_WIDTHS) / (FULLY_LIT_WIDTHS - LIT_WIDTHS), 1.0)
         confirmed = min(max(2 * weight[pixel] / sure - 1, 0.0), 1.0)
         weight[pixel] = excess[pixel] * lit * confirmed
         pixels[kept] = pixel
@@ -82,9 +82,9 @@ def core_moments(
         x, y = x + cube * lattice.x_deg[pixel], y + cube * lattice.y_deg[pixel]
         t += cube * time[pixel]
     x, y, t = x / cubes, y / cubes, t / cubes
-    reach2 = _CORE_RADIUS_DEG**2 * np.sqrt(total / 100 + 0.25)  # bright images are larger
+    reach2 = CORE_RADIUS_DEG**2 * np.sqrt(total / 100 + 0.25)  # bright images are larger
     for pixel in pixels:
         far = ((lattice.x_deg[pixel] - x) ** 2 + (lattice.y_deg[pixel] - y) ** 2) / reach2
-        late = (time[pixel] - t) ** 2 / _CORE_DURATION_NS**2
+        late = (time[pixel] - t) ** 2 / CORE_DURATION_NS**2
         tapered[pixel] = weight[pixel] / ((1 + far**3) * (1 + min(late, 100.0) ** 2))
     return moments(tapered, time, pixels, lattice, out)

@@ -19,7 +19,7 @@ MIN_WIDTH_PE = 0.2
 FADE_WIDTHS = 0.6, 3.3
 MEAN_FADE = 0.94  # of pixels that hold only noise
 
-_BINS, _BINS_PER_PE, _LOWEST_PE = 512, 8, -16
+BINS, BINS_PER_PE, LOWEST_PE = 512, 8, -16
 _OUTLIER_SIGMAS = 6.0
 _SHOWER_SIGMAS, _SHOWER_RINGS, _COINCIDENCE_NS = 3.0, 4, 3.0
 
@@ -37,17 +37,17 @@ def level_and_width(charge: np.ndarray) -> tuple[float, float]:
     bins = np.empty(len(charge), np.uint16)
     alive = 0
     for pixel in range(len(charge)):
-        position = (charge[pixel] - np.float32(_LOWEST_PE)) * np.float32(_BINS_PER_PE)
-        inside = np.int32(min(max(position, np.float32(0)), np.float32(_BINS - 1)))
+        position = (charge[pixel] - np.float32(LOWEST_PE)) * np.float32(BINS_PER_PE)
+        inside = np.int32(min(max(position, np.float32(0)), np.float32(BINS - 1)))
         dead = charge[pixel] == 0
-        bins[pixel] = _BINS if dead else inside
+        bins[pixel] = BINS if dead else inside
         alive += not dead
-    counts = np.zeros(_BINS + 1, np.int32)
+    counts = np.zeros(BINS + 1, np.int32)
     for pixel in range(len(bins)):
         counts[bins[pixel]] += 1
     low = middle = 0.0
     below = 0
-    for index in range(_BINS):
+    for index in range(BINS):
         if below < 0.16 * alive <= below + counts[index]:
             low = index + (0.16 * alive - below) / counts[index]
         if below < 0.5 * alive <= below + counts[index]:
@@ -56,7 +56,7 @@ def level_and_width(charge: np.ndarray) -> tuple[float, float]:
         below += counts[index]
     if not alive:
         return 0.0, MIN_WIDTH_PE
-    return _LOWEST_PE + middle / _BINS_PER_PE, max((middle - low) / _BINS_PER_PE, MIN_WIDTH_PE)
+    return LOWEST_PE + middle / BINS_PER_PE, max((middle - low) / BINS_PER_PE, MIN_WIDTH_PE)
 
 
 def event_noise(events: EventBatch) -> np.ndarray:

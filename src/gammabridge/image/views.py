@@ -11,30 +11,28 @@ import numpy as np
 from numba import njit
 
 from gammabridge.core.events import Camera, EventBatch, Rows
-from gammabridge.core.tasks import AIRMASS, INTENSITY, N_CONTEXT, NOISE
-from gammabridge.image import hillas
+from gammabridge.core.tasks import AIRMASS, INTENSITY, N_CONTEXT, NOISE, OVERVIEW
+from gammabridge.image import hillas, tokens
 from gammabridge.image.cleaning import cleaned_images
 from gammabridge.image.locate import core_moments, soft_clean
 from gammabridge.image.noise import level_and_width
+from gammabridge.image.overview import overview
+from gammabridge.image.tokens import MAX_LAG_NS
 from gammabridge.instrument.lattice import Lattice, lattice_of
+from gammabridge.instrument.patches import PATCH_PIXELS, Patches, patches_of
 from gammabridge.instrument.resampling import nearest_pixel, surrounding_pixels
 
 GRID_SIZE = 55
 ALONG, ACROSS = 24, 16
-CLEANED, PEDESTAL = "+cleaned", "+pedestal"  # a view's name may end in either, or in both
+# A view is "grid", "aligned", or "patches" and their number. Its name may go on with these.
+CLEANED, PEDESTAL, WITH_OVERVIEW = "+cleaned", "+pedestal", "+overview"
 _SHAPES = {"grid": (2, GRID_SIZE, GRID_SIZE), "aligned": (4, ALONG, ACROSS)}
-IMAGE_SHAPES = {
-    name + cleaned + pedestal: (channels + bool(pedestal), rows, columns)
-    for name, (channels, rows, columns) in _SHAPES.items()
-    for cleaned in ("", CLEANED)
-    for pedestal in ("", PEDESTAL)
-}
+_GRID, _ALIGNED, _PATCHES = range(3)
 
 # Samples lie closer than pixels near the centroid, and spread out along the shower's fringes.
 _ALONG_DEG = 0.42 * np.sinh(np.linspace(-1.95, 1.95, ALONG))
 _ACROSS_DEG = 0.32 * np.sinh(np.linspace(-1.6, 1.6, ACROSS))
-_MAX_LAG_NS = 10.0
-_AIRMASS_GAIN = 5.0
+AIRMASS_GAIN = 5.0
 _ZOOM = 15  # its column in the context
 
 
@@ -45,6 +43,7 @@ class View(Rows):
     origin_deg: np.ndarray  # (event, 2), in the field of view
     axes: np.ndarray  # (event, 2, 2): rows are the view's two directions in the field of view
     has_light: np.ndarray
+    sources: np.ndarray | None = None  # (event, token, 7): the pixels of each patch
 
     def to_view(self, vector: np.ndarray) -> np.ndarray:
         return np.einsum("nij,nj->ni", self.axes, vector)
@@ -53,34 +52,55 @@ class View(Rows):
         return np.einsum("nij,ni->nj", self.axes, vector)
 
 
+def image_shape(name: str) -> tuple[int, int, int]:
+    kind = name.partition("+")[0]
+    shape = _SHAPES.get(kind) or (tokens.N_CHANNELS, int(kind.removeprefix("patches")), 1)
+    return shape[0] + (PEDESTAL in name), shape[1], shape[2]
+
+
+def sample_places(name: str, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+    """The degrees of a resampled view's rows and columns, before any zoom."""
+    return (_ALONG_DEG, _ACROSS_DEG) if name.startswith("aligned") else (_grid_deg(camera),) * 2
+
+
+def zoom_of(view: View) -> np.ndarray:
+    return view.context[:, _ZOOM] / 3 + 1
+
+
 def log_airmass(alt_rad: np.ndarray) -> np.ndarray:
     return -np.log(np.maximum(np.sin(alt_rad), 0.02))
 
 
 def view_events(name: str, events: EventBatch, airmass_range: tuple[float, float]) -> View:
     """`airmass_range` is the training set's, in logarithms. A network is never led outside it."""
-    is_aligned, lattice = name.startswith("aligned"), lattice_of(events.camera)
+    kind = (
+        _GRID if name.startswith("grid") else _ALIGNED if name.startswith("aligned") else _PATCHES
+    )
+    shape, lattice = image_shape(name), lattice_of(events.camera)
     charge, time = (cleaned_images(events) if CLEANED in name else events).images()
     view = View(
-        np.zeros((len(events), *IMAGE_SHAPES[name]), np.float32),
-        np.zeros((len(events), N_CONTEXT), np.float32),
+        np.zeros((len(events), *shape), np.float32),
+        np.zeros((len(events), N_CONTEXT + OVERVIEW**2 * (WITH_OVERVIEW in name)), np.float32),
         np.zeros((len(events), 2)),
         np.tile(np.eye(2), (len(events), 1, 1)),
         np.zeros(len(events), bool),
+        np.full((len(events), shape[1] * (kind == _PATCHES), PATCH_PIXELS), charge.shape[1]),
     )
-    grid_deg = _grid_deg(events.camera)
-    _fill(charge, time, lattice, is_aligned, grid_deg, *view.columns().values())
-    if is_aligned:
-        np.arcsinh(view.images[:, :2], out=view.images[:, :2])
+    geometry = lattice, _grid_deg(events.camera), patches_of(events.camera)
+    _fill(charge, time, kind, *geometry, *view.columns().values())
+    compressed = {_GRID: [], _ALIGNED: [slice(0, 2)], _PATCHES: [tokens.CHARGES, tokens.OFFSETS]}
+    for channels in compressed[kind]:
+        np.arcsinh(view.images[:, channels], out=view.images[:, channels])
+    if WITH_OVERVIEW in name:
+        view.context[:, N_CONTEXT:] = overview(events)
     if PEDESTAL in name:
         skies = events.known_skies().in_use()
         widths = np.array([np.append(sky.pedestal().std_pe, 0) for sky in skies.known], np.float32)
-        zoom = view.context[:, _ZOOM] / 3 + 1 if is_aligned else np.ones(len(events), np.float32)
-        rows, columns = (_ALONG_DEG, _ACROSS_DEG) if is_aligned else (grid_deg, grid_deg)
-        frame = view.origin_deg, view.axes * zoom[:, None, None], rows, columns
+        axes = view.axes * zoom_of(view)[:, None, None]
+        frame = view.origin_deg, axes, *sample_places(name, events.camera)
         _sample_noise(np.log1p(widths) - 0.7, skies.index, lattice, *frame, view.images)
     airmass = np.clip(log_airmass(events.pointing_alt_rad), *airmass_range)
-    view.context[:, AIRMASS] = _AIRMASS_GAIN * (airmass - np.mean(airmass_range))
+    view.context[:, AIRMASS] = AIRMASS_GAIN * (airmass - np.mean(airmass_range))
     return view
 
 
@@ -95,14 +115,16 @@ def _grid_deg(camera: Camera) -> np.ndarray:
 def _fill(
     charge: np.ndarray,
     time: np.ndarray,
+    kind: int,
     lattice: Lattice,
-    is_aligned: bool,
     grid_deg: np.ndarray,
+    patches: Patches,
     images: np.ndarray,
     context: np.ndarray,
     origin_deg: np.ndarray,
     axes: np.ndarray,
     has_light: np.ndarray,
+    sources: np.ndarray,
 ) -> None:
     n_pixels = charge.shape[1]
     excess, weight = np.zeros(n_pixels + 1, np.float32), np.zeros(n_pixels + 1, np.float32)
@@ -118,11 +140,16 @@ def _fill(
         context[event, NOISE] = math.log(width)
         zero_ns = core_moments(weight, t, pixels[:count], lattice, tapered, core)
         context[event, INTENSITY] = math.log10(core[hillas.INTENSITY] + 1) * 2 - 4.5
-        if not is_aligned:
+        if kind == _GRID:
             _sample_grid(q, t, zero_ns, lattice, grid_deg, images[event])
             continue
         hillas.moments(weight, t, pixels[:count], lattice, whole)
         zoom = _orient(core, whole, origin_deg[event], axes[event], context[event])
+        if kind == _PATCHES:
+            frame = origin_deg[event], axes[event]
+            out = images[event], sources[event]
+            tokens.fill_tokens(q, t, excess, weight, zero_ns, width, *frame, patches, *out)
+            continue
         _sample_aligned(
             q,
             t,
@@ -199,7 +226,7 @@ def _sample_aligned(
                 light += share * excess[pixel]
                 confirmed += share * weight[pixel]
                 power = share * max(excess[pixel], 0.0) ** 2
-                lag += power * min(max(time[inside] - zero_ns, -_MAX_LAG_NS), _MAX_LAG_NS)
+                lag += power * min(max(time[inside] - zero_ns, -MAX_LAG_NS), MAX_LAG_NS)
                 trust += power
                 missing += share * ((pixel > last) | (charge[inside] == 0))
             image[0, row, column], image[1, row, column] = light / 4, confirmed / 4

@@ -17,6 +17,7 @@ class Compact(NetworkConfig):
     inference_batch = 128
     fine_tuning_steps = 1500
 
+    errors: bool = True
     channels: Annotated[int, within(4, 256)] = 32
     features: Annotated[int, within(16, 2048)] = 192
 
@@ -27,6 +28,10 @@ class Compact(NetworkConfig):
 
 class CompactCbn(Compact):
     condition_on: tuple[Condition, ...] = ALL_CONDITIONS
+
+
+class CompactWithAutoencoder(Compact):
+    anomaly: bool = True
 
 
 def _convolution(inputs: int, outputs: int, kernel: int, stride: int) -> list[nn.Module]:

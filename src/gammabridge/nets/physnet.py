@@ -33,6 +33,13 @@ class PhysNetCbn(PhysNet):
     condition_on: tuple[Condition, ...] = ALL_CONDITIONS
 
 
+def compressed(images: Tensor) -> Tensor:
+    """The grid view's charges as a signed logarithm, and its times near one."""
+    charge, time = images.split(1, dim=1)
+    charge = 2 * charge.sign() * torch.log(1 + charge.abs() / 4)
+    return torch.cat([charge, time / 20], dim=1).contiguous(memory_format=torch.channels_last)
+
+
 class _Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
@@ -87,11 +94,7 @@ class _Backbone(nn.Module):
         return [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)][-1]
 
     def forward(self, images: Tensor, context: Tensor) -> Tensor:
-        if self.compress:
-            charge, time = images.split(1, dim=1)
-            charge = 2 * charge.sign() * torch.log(1 + charge.abs() / 4)
-            images = torch.cat([charge, time / 20], dim=1)
-            images = images.contiguous(memory_format=torch.channels_last)
+        images = compressed(images) if self.compress else images
         return self.layers(images).permute(0, 2, 3, 1).flatten(1)
 
 

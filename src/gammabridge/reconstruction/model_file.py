@@ -77,6 +77,8 @@ def read_model(path: PathLike) -> ModelFile:
     try:
         model = ModelFile(file, dict(json.loads(metadata[_HEADER])), arrays, metadata[_CHECKSUM])
         str(model.camera), model.header["kind"], model.header["recipe"]["model"]["name"]
+        if model.header["kind"] == "network":  # without that key, it is from before error bars
+            model.header["recipe"]["model"].setdefault("errors", False)
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise GammabridgeError(f"{file} is damaged: its header is incomplete. {remedy}") from error
     return model

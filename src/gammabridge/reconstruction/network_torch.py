@@ -3,15 +3,16 @@
 import io
 import threading
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gammabridge.nets.assembly import build_network
 from gammabridge.nets.network import Network, NetworkConfig
 from gammabridge.reconstruction.model_file import ModelFile
 from gammabridge.reconstruction.network import GRAPH, WEIGHTS, Runner
-from gammabridge.training.module import build_network
 
 _RESULTS = ("outputs", "features")
 _CPU_BATCH = 64
@@ -23,37 +24,56 @@ class _WithFeatures(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.network.backbone(images, context)
-        return self.network.heads(features, context), features
+        features = self.network.features(images, context)
+        return self.network.results(features, context), features
 
 
 def network_arrays(network: Network, config: NetworkConfig) -> dict[str, np.ndarray]:
     """The weights, and the same network as an ONNX graph, so that `predict` starts at once."""
     shape, n_context = config.inputs()
-    graph, inputs = io.BytesIO(), ("images", "context")
+    inputs = {"images": torch.zeros(2, *shape), "context": torch.zeros(2, n_context)}
+    free = {name: {0: "event"} for name in (*inputs, *_RESULTS)}
+    if config.is_stereo:  # any number of telescopes
+        free |= {name: {0: "event", 1: f"{name}_width"} for name in inputs}
+    graph = traced(_WithFeatures(network).eval(), inputs, _RESULTS, free)
+    weights = {WEIGHTS + key: value.numpy() for key, value in network.state_dict().items()}
+    return {GRAPH: np.frombuffer(graph, np.uint8), **weights}
+
+
+def traced(
+    module: nn.Module,
+    inputs: dict[str, Tensor],
+    results: Sequence[str],
+    free_axes: dict[str, dict[int, str]],
+) -> bytes:
+    graph = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracing exporter is deprecated, but far quicker
         torch.onnx.export(
-            _WithFeatures(network).eval(),
-            (torch.zeros(2, *shape), torch.zeros(2, n_context)),
+            module,
+            tuple(inputs.values()),
             graph,  # type: ignore[arg-type]
-            input_names=inputs,
-            output_names=_RESULTS,
-            dynamic_axes={name: {0: "event"} for name in inputs + _RESULTS},
+            input_names=list(inputs),
+            output_names=results,
+            dynamic_axes=free_axes,
             opset_version=17,
             dynamo=False,
         )
-    weights = {WEIGHTS + key: value.numpy() for key, value in network.state_dict().items()}
-    return {GRAPH: np.frombuffer(graph.getvalue(), np.uint8), **weights}
+    return graph.getvalue()
 
 
 def weights_of(file: ModelFile) -> dict[str, Tensor]:
     return {key: torch.tensor(values) for key, values in file.section(WEIGHTS).items()}
 
 
-def torch_runner(file: ModelFile) -> Runner:
+def network_of(file: ModelFile) -> Network:
     network = build_network(file.header["recipe"]["model"])
     network.load_state_dict(weights_of(file))
+    return network.eval()
+
+
+def torch_runner(file: ModelFile) -> Runner:
+    network = network_of(file)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model, lock = _WithFeatures(network).to(device).eval(), threading.Lock()
 

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gammabridge.core.config import method_config
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import EventBatch
-from gammabridge.core.methods import MODELS
 from gammabridge.core.progress import note
 from gammabridge.datasets.batches import TrainingData
 from gammabridge.datasets.split import point_differently, require_both_classes
@@ -40,7 +38,11 @@ def train_network(
     is_diagnosable: bool = True,
 ) -> None:
     """`data` brings any plain or matched noise; the tuning that the recipe asks for is added."""
-    config, source = method_config(MODELS, recipe.model), data.source.header
+    source = data.source.header
+    truth = source.labels()
+    others = np.unique(truth.particle[~truth.is_gamma]).tolist()
+    recipe = recipe.changed(model=recipe.model | {"particles": others * (len(others) > 1)})
+    config = recipe.model_options
     _require_fit_source(recipe, data, start)
     target_events = len(data.target or ())
     data, fitted = _with_tuning(recipe, data)
@@ -106,11 +108,11 @@ def _require_fit_source(recipe: Recipe, data: TrainingData, start: ModelFile | N
             "Give simulations of the model's telescope."
         )
     is_gamma, altitude = source.labels().is_gamma, source.pointing_alt_rad[:, None]
-    if "pointing" in recipe.model["condition_on"] and point_differently(altitude, is_gamma):
+    if recipe.model_options.sees_pointing and point_differently(altitude, is_gamma):
         raise GammabridgeError(
-            "The source's gammas and protons are at different zenith angles, so conditioning on "
-            "the pointing would give the class away. Simulate both at each zenith angle, or set "
-            "the model's condition_on to [noise, pedestal]."
+            "The source's gammas and protons are at different zenith angles, so a backbone that "
+            "sees the pointing would give the class away. Simulate both at each zenith angle, or "
+            "use compact, at most with condition_on: [noise, pedestal]."
         )
 
 
@@ -132,6 +134,6 @@ def _with_tuning(recipe: Recipe, data: TrainingData) -> tuple[TrainingData, dict
         darkest = darkest_sky(data.source)
         tonight = changes if isinstance(changes, Tuning) else Tuning((darkest,))
         changes = tonight.for_every_night(typical_noise(darkest), recipe.brightest_sky or 1)
-    return TrainingData(
-        data.source, data.target if recipe.adapt else None, changes, stand_in
-    ), fitted
+    real = data.target if recipe.pretrain_steps and recipe.pretrain_on_target is not False else None
+    adapted_to = data.target if recipe.adapt else None
+    return TrainingData(data.source, adapted_to, changes, stand_in, real), fitted

@@ -40,6 +40,7 @@ class Reference:
     judged: np.ndarray  # the rows that have the two above, and features
     features: np.ndarray  # along `axes`; a forest has none
     axes: np.ndarray  # (feature, component)
+    anomaly: np.ndarray | None = None  # of the judged rows, if the model has an autoencoder
 
     @property
     def sky(self) -> Sky:
@@ -73,17 +74,19 @@ def with_reference(
     def describe(events: EventBatch) -> tuple[np.ndarray, ...]:
         retaken = [tuning.apply(events) for tuning in tunings]
         has_features = np.arange(len(events)) % every == 0
-        found = (reconstructor.predict(e[has_features]).gammaness for e in (events, retaken[0]))
+        plain, tuned = (reconstructor.predict(e[has_features]) for e in (events, retaken[0]))
         tables = np.stack([*map(shapes, retaken)], axis=1)
         return (
             shapes(events),
             tables,
-            *found,
+            plain.gammaness,
+            tuned.gammaness,
+            np.zeros(0) if tuned.anomaly is None else tuned.anomaly,
             has_features,
             reconstructor.features(retaken[0][has_features]),
         )
 
-    raw, tables, raw_gammaness, gammaness, has_features, values = map(
+    raw, tables, raw_gammaness, gammaness, anomaly, has_features, values = map(
         np.concatenate, zip(*ordered_map(describe, parts), strict=True)
     )
     axes = _main_axes(values)
@@ -99,10 +102,10 @@ def with_reference(
         np.flatnonzero(has_features).astype(np.int32),
         (values @ axes.astype(np.float32)).astype(np.float16),
         axes,
+        anomaly.astype(np.float16) if len(anomaly) else None,
     )
-    return replace(
-        model, arrays=model.arrays | {_PREFIX + k: a for k, a in vars(reference).items()}
-    )
+    arrays = {_PREFIX + key: array for key, array in vars(reference).items() if array is not None}
+    return replace(model, arrays=model.arrays | arrays)
 
 
 def feature_stride(model: Reconstructor, sample: EventBatch, n_events: int) -> int:

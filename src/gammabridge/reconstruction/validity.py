@@ -66,15 +66,19 @@ class Validity:
             ]
         return sorted(found, key=lambda mismatch: not mismatch.is_severe)
 
+    def airmass_beyond(self, alt_rad: np.ndarray) -> np.ndarray:
+        """By what factor each pointing's airmass lies outside the range."""
+        low, high = log_airmass(np.radians(90 - np.array(self.zenith_deg)))
+        return np.exp(np.maximum(low - log_airmass(alt_rad), log_airmass(alt_rad) - high))
+
     def _pointing(self, alt_rad: np.ndarray) -> Iterator[Mismatch]:
         if not len(alt_rad):
             return
-        low, high = log_airmass(np.radians(90 - np.array(self.zenith_deg)))
         seen = np.array([alt_rad.max(), alt_rad.min()])
-        beyond = np.maximum(low - log_airmass(seen), log_airmass(seen) - high)
-        if math.exp(beyond.max()) > AIRMASS_RATIOS[0]:
+        beyond = self.airmass_beyond(seen)
+        if beyond.max() > AIRMASS_RATIOS[0]:
             yield Mismatch(
-                math.exp(beyond.max()) > AIRMASS_RATIOS[1],
+                beyond.max() > AIRMASS_RATIOS[1],
                 f"its zenith angle reaches {90 - math.degrees(seen[beyond.argmax()]):.0f}°, and "
                 f"the model was trained at {_span(self.zenith_deg, '.0f')}°, which biases "
                 "energies. Train on simulations at that zenith angle",

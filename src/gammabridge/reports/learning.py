@@ -16,6 +16,7 @@ def learning_figure(history: Mapping[str, Points]) -> Figure:
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     losses, weights = figure.subplots(1, 2)
     _draw(losses, history["training"])
+    _draw(losses, history.get("pretraining", []), linestyle=":")
     losses.legend(fontsize="small", ncols=2)
     _draw(losses, history["validation"], marker="o", linestyle="none")
     losses.set(title="Losses: training (lines) and validation (dots)", ylabel="loss")

@@ -14,7 +14,7 @@ from torch import Tensor
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.files import atomic_output
 from gammabridge.core.tasks import overall_loss
-from gammabridge.training.module import Learner, Tensors
+from gammabridge.training.module import PRETRAINING, Learner, Tensors
 
 CHECKPOINT_FORMAT = 1
 CHECKPOINT_SECONDS = 20.0
@@ -41,6 +41,15 @@ class Curves(Callback):
     ) -> None:
         self._advance(1)
         self.window.append(outputs["losses"])
+        if (left := self._learner.recipe.pretrain_steps - self._learner.step) >= 0:
+            if not left or self._passed_one_of(_TRAINING_POINTS):
+                point = {
+                    "step": self._learner.step,
+                    PRETRAINING: torch.cat(self.window).mean().item(),
+                }
+                self.history.setdefault(PRETRAINING, []).append(point)
+                self.window = []
+            return
         if self._passed_one_of(_TRAINING_POINTS):
             self._record("training", torch.stack([v.cpu() for v in self.window]).mean(dim=0))
             self._record("weights", self._learner.balancer.weights())

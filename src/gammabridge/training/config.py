@@ -1,13 +1,20 @@
 """A training recipe: everything but the files."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, field_validator
+from pydantic import ConfigDict, field_validator, model_validator
 
 from gammabridge.core.config import Config, method_config, resolve_method, within
 from gammabridge.core.methods import ADAPTATIONS, BALANCERS, MODELS
 
 NoiseRoute = Literal["auto", "pedestal", "monitoring", "images"]
+
+_REGISTRIES = {"model": MODELS, "adapt": ADAPTATIONS, "balance": BALANCERS}
+
+
+def register_methods(methods: dict[str, tuple[str, type]]) -> None:
+    for key, (name, method) in methods.items():
+        _REGISTRIES[key].register(name, method)
 
 
 class Recipe(Config):
@@ -27,6 +34,10 @@ class Recipe(Config):
     select: Literal["last", "estimate"] = "last"
     epochs: Annotated[float, within(0.001, 10_000)] = 10
     steps: Annotated[int, within(1, 10**9)] | None = None  # in place of epochs
+    pretrain_steps: Annotated[int, within(0, 10**9)] = 0  # without labels, before those
+    pretrain_on_target: bool | None = None  # None: if the recipe reads the target anyway
+    labelled_share: Annotated[float, within(0.001, 1)] = 1.0  # of the source's showers
+    devices: Annotated[int, within(1, 64)] = 1  # GPUs, or processes, that share each batch
     batch_size: Annotated[int, within(2, 8192)] = 256  # for each domain
     optimizer: Literal["adamw", "adam"] = "adamw"
     learning_rate: Annotated[float, within(1e-9, 1e9)] | None = None  # None: the model's own
@@ -59,6 +70,20 @@ class Recipe(Config):
     def _accept_yes_and_no(cls, choice: Any) -> Any:
         return {True: "auto", False: None}[choice] if isinstance(choice, bool) else choice
 
+    @model_validator(mode="after")
+    def _check_pretraining(self) -> Self:
+        if self.pretrain_steps and not getattr(self.model_options, "can_pretrain", False):
+            raise ValueError(
+                f"pretrain_steps: {self.model['name']} has no pre-training; prime has."
+            )
+        return self
+
+    def methods(self) -> dict[str, tuple[str, type]]:
+        """The name and the class of each, for `register_methods` in another process."""
+        chosen = {key: getattr(self, key) for key in _REGISTRIES}
+        named = {key: c["name"] for key, c in chosen.items() if isinstance(c, dict)}
+        return {key: (name, _REGISTRIES[key][name]) for key, name in named.items()}
+
     @property
     def model_options(self) -> Any:
         """The model's config object."""
@@ -75,7 +100,7 @@ class Recipe(Config):
     @property
     def needs_target_events(self) -> bool:
         """Many of them, where matching the noise takes only a few."""
-        return bool(self.adapt) or self.fits_optics
+        return bool(self.adapt or self.pretrain_on_target) or self.fits_optics
 
     @property
     def uses_target(self) -> bool:

@@ -1,26 +1,28 @@
-"""The training loop: seeded, resumable, on a GPU if there is one."""
+"""The training loop: seeded, resumable, on any number of GPUs or processes."""
 
 import logging
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.parallel import ordered_map
 from gammabridge.core.progress import note, progress_bar
 from gammabridge.datasets.batches import Batch, Batches, TrainingData
 from gammabridge.nets.network import Network
+from gammabridge.training.calibration import CALIBRATION_EVENTS, calibrate
 from gammabridge.training.callbacks import ESTIMATE, Checkpoints, Curves
-from gammabridge.training.config import Recipe
+from gammabridge.training.config import Recipe, register_methods
 from gammabridge.training.module import DivergedError, Learner, Tensors
 from gammabridge.training.processor import has_fast_bf16, keep_freed_memory
+from gammabridge.training.team import Team, joining, leading
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,14 @@ class Trained:
     airmass_range: tuple[float, float]
     steps: int
     chosen_step: int
+
+
+class _Job(NamedTuple):
+    recipe: Recipe
+    batches: Batches
+    steps: int
+    checkpoint: Path
+    start: dict[str, torch.Tensor] | None
 
 
 def fit(
@@ -45,11 +55,51 @@ def fit(
     The caller names the checkpoint after the recipe and the data. `batches` replaces the usual
     way from the data to the network's inputs.
     """
-    keep_freed_memory()
     if batches is None:
         view = recipe.model_options.full_view
         batches = Batches(data, view, recipe.batch_size, recipe.validation_fraction, recipe.seed)
+        batches.keep_labels(recipe.labelled_share)
+        batches.particles = recipe.model_options.particles
     steps = recipe.steps or max(round(recipe.epochs * batches.steps_per_epoch), 1)
+    job = _Job(recipe, batches, steps + recipe.pretrain_steps, checkpoint.absolute(), start)
+    held_out = {"validation": batches.validation(data.changes)}
+    if data.stand_in is not None:
+        held_out[ESTIMATE] = batches.validation(data.stand_in)
+    on_device = {name: [*map(_tensors, parts)] for name, parts in held_out.items() if parts}
+    with leading(recipe.devices) as team, progress_bar(label, job.steps) as advance:
+        if batches.size < 2 * team.size:
+            raise GammabridgeError(
+                f"{team.size} processes cannot share batches of {batches.size}. Raise batch_size."
+            )
+        # The classes travel too: another process has not run the script that registered them.
+        team.exchange((job, recipe.methods()))
+        learner, curves = _run(job, team, on_device, advance)
+    if curves.best is not None:
+        learner.network.load_state_dict(curves.best["weights"])
+    chosen = job.steps if curves.best is None else curves.best["step"]
+    network = learner.network.cpu().eval()
+    if network.errors is not None:
+        calibrate(network, map(_tensors, batches.held_out(data.changes, CALIBRATION_EVENTS)))
+    return Trained(network, curves.history, batches.airmass_range, job.steps, chosen)
+
+
+def follow(*place: str) -> None:
+    """Take part in the training that the first process leads, which also reports its errors."""
+    try:
+        with joining(*place) as team:
+            job, methods = team.exchange()
+            register_methods(methods)
+            _run(job, team, {}, lambda steps: None)
+    except GammabridgeError:
+        sys.exit(1)
+
+
+def _run(
+    job: _Job, team: Team, held_out: dict[str, list[Tensors]], advance: Callable[[int], None]
+) -> tuple[Learner, Curves]:
+    keep_freed_memory()
+    recipe, batches, steps, checkpoint, start = job
+    batches.share = team.rank, team.size
     on_gpu = torch.cuda.is_available()
     in_bf16 = recipe.precision == "bf16" or (recipe.precision == "auto" and has_fast_bf16(on_gpu))
     with torch.random.fork_rng(devices=[]):
@@ -57,39 +107,35 @@ def fit(
         learner = Learner(recipe, steps, batches.gamma_fraction, in_bf16)
     if start is not None:
         learner.start_from(start)
-    held_out = {"validation": batches.validation(data.changes)}
-    if data.stand_in is not None:
-        held_out[ESTIMATE] = batches.validation(data.stand_in)
-    on_device = {name: [*map(_tensors, parts)] for name, parts in held_out.items() if parts}
+    curves = Curves(learner, held_out, advance)
+    checkpoints = Checkpoints(checkpoint, learner, curves)
+    checkpoints.restore()
+    if learner.step and not team.rank:
+        note(f"Resuming at step {learner.step} of {steps}.")
+        advance(learner.step)
 
-    with progress_bar(label, steps) as advance, _quiet_lightning():
-        curves = Curves(learner, on_device, advance)
-        checkpoints = Checkpoints(checkpoint, learner, curves)
-        checkpoints.restore()
-        if learner.step:
-            note(f"Resuming at step {learner.step} of {steps}.")
-            advance(learner.step)
+    def load(step: int) -> Batch:
+        if step < recipe.pretrain_steps:
+            return batches.unlabelled(step)
+        return batches.training(step - recipe.pretrain_steps)
+
+    remaining = range(learner.step, steps)
+    # A CPU's cores are all busy with the network; only a GPU leaves them free to load ahead.
+    loaded = ordered_map(load, remaining) if on_gpu else (load(step) for step in remaining)
+    with _quiet_lightning(), closing(loaded):
         trainer = Trainer(
             accelerator="cuda" if on_gpu else "cpu",
-            devices=1,
-            plugins=[LightningEnvironment()],  # one process, also inside a SLURM job
-            callbacks=[curves, checkpoints],
+            callbacks=[curves] if team.rank else [curves, checkpoints],
             max_epochs=1,
             benchmark=False,
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
-        )
-        remaining = range(learner.step, steps)
-        # A CPU's cores are all busy with the network; only a GPU leaves them free to load ahead.
-        loaded = (
-            ordered_map(batches.training, remaining)
-            if on_gpu
-            else (batches.training(s) for s in remaining)
+            **team.trainer_options(),
         )
         try:
-            with closing(loaded), torch.backends.cudnn.flags(enabled=True, deterministic=True):
+            with torch.backends.cudnn.flags(enabled=True, deterministic=True):
                 trainer.fit(learner, map(_tensors, loaded))
         except DivergedError as error:
             kept = f" The last good checkpoint is {checkpoint}." if checkpoint.exists() else ""
@@ -99,11 +145,8 @@ def fit(
             ) from None
     if learner.step < steps:  # Lightning returns quietly when it is told to stop
         raise KeyboardInterrupt
-    if curves.best is not None:
-        learner.network.load_state_dict(curves.best["weights"])
-    chosen = steps if curves.best is None else curves.best["step"]
-    network = learner.network.cpu().eval()
-    return Trained(network, curves.history, batches.airmass_range, steps, chosen)
+    team.require_same(learner)
+    return learner, curves
 
 
 def _tensors(batch: Batch) -> Tensors:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
@@ -10,14 +11,17 @@ from torch import Tensor
 from gammabridge.adaptation.interface import Source, Target, source_weights, spectrum_matched
 from gammabridge.balancing.interface import Training
 from gammabridge.core.config import method_config
-from gammabridge.core.methods import ADAPTATIONS, BALANCERS, MODELS
-from gammabridge.core.tasks import CLASS, DOMAIN, INTENSITY, TASKS
-from gammabridge.nets.conditioning import Conditioning, normalisations
-from gammabridge.nets.losses import task_losses
-from gammabridge.nets.network import Network
+from gammabridge.core.methods import ADAPTATIONS, BALANCERS
+from gammabridge.core.tasks import CLASS, DOMAIN, INTENSITY, OVERVIEW, TASKS
+from gammabridge.nets.assembly import build_network
+from gammabridge.nets.conditioning import normalisations
+from gammabridge.nets.errors import log_misses, quantile_loss
+from gammabridge.nets.losses import kind_loss, precision_weights, task_losses
 from gammabridge.training.config import Recipe
 
 Tensors = tuple[Tensor, Tensor, Tensor]  # a `datasets.batches.Batch` on the device
+
+PRETRAINING = "pretraining"
 
 _MAX_TASK_WEIGHT = 100.0
 _MIN_FREE_STEPS = 50  # until then the running statistics remember their arbitrary start
@@ -27,16 +31,6 @@ _DIVERGED = 1e4  # times a loss's first value, or one if that is more
 
 class DivergedError(Exception):
     """Its argument is the task's name."""
-
-
-def build_network(model: dict[str, Any]) -> Network:
-    config = method_config(MODELS, model)
-    (channels, rows, columns), n_context = config.inputs()
-    shape = channels - ("pedestal" in config.condition_on), rows, columns
-    network: Network = config.build(shape, n_context)
-    if config.condition_on:
-        network.conditioning = Conditioning(network.backbone, config.condition_on, shape)
-    return network
 
 
 class Learner(LightningModule):
@@ -59,25 +53,47 @@ class Learner(LightningModule):
         training = Training(max_weights, steps, self.network.last_shared)
         self.balancer = method_config(BALANCERS, recipe.balance).build(training)
         self.register_buffer("first_losses", torch.zeros(len(self.tasks)))
-        self._peak_rate = recipe.learning_rate or method_config(MODELS, recipe.model).learning_rate
+        self._peak_rate = recipe.learning_rate or recipe.model_options.learning_rate
+        self._focus = recipe.model_options.focus
         self.optimizer_state: dict[str, Any] | None = None  # of the run that this one resumes
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
-        """Only a conditioning may be new to the network: it starts without any effect."""
-        own = self.network.state_dict()
-        is_new = not any(key.startswith("conditioning.") for key in weights)
-        fresh = {key: v for key, v in own.items() if is_new and key.startswith("conditioning.")}
-        self.network.load_state_dict(weights | fresh)
+        """Backbone and heads must fit. The parts around them may be new, and then start afresh."""
+        own, kept = self.network.state_dict(), dict(weights)
+        for part in ("conditioning.", "errors.", "kinds.", "autoencoder."):
+            ours, theirs = ({k: v for k, v in w.items() if k.startswith(part)} for w in (own, kept))
+            if [v.shape for _, v in sorted(ours.items())] != [
+                v.shape for _, v in sorted(theirs.items())
+            ]:
+                kept = {key: v for key, v in kept.items() if key not in theirs} | ours
+        self.network.load_state_dict(kept)
 
     def losses(self, batch: Tensors) -> dict[str, Tensor]:
-        images, context, labels = batch
-        images = images.contiguous(memory_format=torch.channels_last)
+        return self._all_losses(batch)[0]
+
+    def _all_losses(self, batch: Tensors) -> tuple[dict[str, Tensor], Tensor | float]:
+        """The tasks' losses, and that of the layers which serve no task and need no balance."""
+        (images, context, labels), network = batch, self.network
+        images, n_source = images.contiguous(memory_format=torch.channels_last), len(labels)
         # Both domains share one pass. In two, batch normalisation would adapt by itself.
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._in_bf16):
-            features = self.network.backbone(images, context).float()
-        outputs = self.network.heads(features, context)
-        n_source = len(labels)
-        losses = task_losses(outputs[:n_source], labels)
+            features = network.features(images, context).float()
+        opinions = network.opinions(features, context)
+        outputs, own = opinions.mean(dim=0), opinions[:, :n_source]
+        aside: Tensor | float = 0.0
+        focus = None
+        if network.errors is not None:
+            errors = network.errors(features[:n_source], context[:n_source], own)
+            misses = log_misses(outputs[:n_source].detach(), labels)
+            aside = quantile_loss(errors, misses, labels[:, CLASS])
+            focus = precision_weights(errors, labels, self._focus)
+        if network.autoencoder is not None:
+            aside = aside + network.autoencoder(context[:, -(OVERVIEW**2) :]).mean()
+        losses = task_losses(own, labels, focus)
+        if network.kinds is not None:
+            losses["class"] = losses["class"] + kind_loss(
+                network.kinds(features[:n_source]), labels
+            )
         if self._adapt is not None and len(images) > n_source:
             is_gamma = labels[:, CLASS.start]
             weights = source_weights(is_gamma, self._gamma_fraction, self._adapt.gamma_fraction)
@@ -87,24 +103,48 @@ class Learner(LightningModule):
             losses[DOMAIN] = self.adaptation.loss(
                 Source(features[:n_source], labels, weights),
                 Target(features[n_source:], outputs[n_source:]),
-                self.step / self.steps,
+                self._progress(self.step),
             )
-        return losses
+        return losses, aside
 
     def training_step(self, batch: Tensors) -> dict[str, Tensor]:
-        self._settle_statistics()
-        losses = self.losses(batch)
-        values = torch.stack(list(losses.values())).detach()
-        self._require_sane(values)
+        if self.step < self.recipe.pretrain_steps:
+            total = self._pretraining_loss(batch)
+            values = self._shared(total[None])
+            if not values.isfinite().all():
+                raise DivergedError(PRETRAINING)
+        else:
+            self._settle_statistics()
+            losses, aside = self._all_losses(batch)
+            values = self._shared(torch.stack(list(losses.values())))
+            self._require_sane(values)
+            total = self.balancer.combine(losses) + aside
         optimizer = self.trainer.optimizers[0]
         for group in optimizer.param_groups:
             group["lr"] = self._peak_rate * self._schedule()
-        self.manual_backward(self.balancer.combine(losses))
+        self.manual_backward(total)
         optimizer.step()
         optimizer.zero_grad()
         self.balancer.update()
         self.step += 1
         return {"losses": values}
+
+    def _pretraining_loss(self, batch: Tensors) -> Tensor:
+        backbone: Any = self.network.backbone
+        seed = np.random.SeedSequence([self.recipe.seed, self.step, self.global_rank])
+        draws = torch.Generator().manual_seed(int(seed.generate_state(1)[0]))
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._in_bf16):
+            loss: Tensor = backbone.pretraining_loss(*batch[:2], draws)
+        return loss
+
+    def _shared(self, losses: Tensor) -> Tensor:
+        """The mean over the processes, so that all of them stop together."""
+        return torch.as_tensor(self.trainer.strategy.reduce(losses.detach().clone()))
+
+    def _progress(self, step: float) -> float:
+        """Pre-training and the rest each go from zero to one."""
+        first = self.recipe.pretrain_steps
+        return step / first if step < first else (step - first) / (self.steps - first)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         learned = [p for name, p in self.named_parameters() if not name.startswith("balancer.")]
@@ -130,11 +170,11 @@ class Learner(LightningModule):
     def _schedule(self) -> float:
         if self.recipe.schedule == "constant":
             return 1.0
-        progress = (self.step + 0.5) / self.steps
+        progress = self._progress(self.step + 0.5)
         return min(progress / _WARM_UP, 0.5 + 0.5 * math.cos(math.pi * progress))
 
     def _require_sane(self, values: Tensor) -> None:
-        if self.step == 0:
+        if self.step == self.recipe.pretrain_steps:
             self.first_losses.copy_(values.abs().clamp(min=1))
         is_sane = (values.abs() < _DIVERGED * self.first_losses).tolist()
         if not all(is_sane):

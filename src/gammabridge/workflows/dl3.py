@@ -1,5 +1,6 @@
 """`dl3`: GADF event lists from DL2."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from gammabridge.io.dl2 import Dl2, read_dl2
 from gammabridge.io.gadf_writer import HDU_INDEX, OBS_INDEX, dl3_name, write_indexes, write_run
 from gammabridge.io.responses import Response, read_responses
 from gammabridge.workflows.attaching import require_right_response, response_at, shared_cuts
+from gammabridge.workflows.irf import class_folders
 
 
 class _Options(Config):
@@ -35,12 +37,31 @@ def dl3(
     """Write one file for each run and the two index files into `out`, and return that folder.
 
     With `irf`, its cuts apply and each run gets its response. Without, `gammaness` and
-    `min_intensity_pe` are the cuts. `source_name` goes into the headers.
+    `min_intensity_pe` are the cuts. `source_name` goes into the headers. Each event class
+    of `irf` becomes a data set of its own, in a subfolder.
     """
     chosen, paths, folder = _Options.parse(options), list_files(files), Path(out).expanduser()
-    for name in (HDU_INDEX, OBS_INDEX):
-        claim_output(folder / name, overwrite)
-    responses = read_responses(irf) if irf else {}
+    given = [irf] if isinstance(irf, str | os.PathLike) else list(irf or ())
+    classes = {c.name: c for path in given for c in class_folders(Path(path).expanduser())}
+    for place in (folder, *(folder / name for name in classes)):
+        for name in (HDU_INDEX, OBS_INDEX):
+            claim_output(place / name, overwrite)
+    for stale in (c for c in class_folders(folder) if c.name not in classes):
+        for name in (HDU_INDEX, OBS_INDEX):  # its cuts are no longer those of the rest
+            claim_output(stale / name, overwrite).unlink(missing_ok=True)
+    _write(paths, read_responses(given) if given else {}, chosen, folder, overwrite)
+    for name, place in classes.items():
+        _write(paths, read_responses(place), chosen, folder / name, overwrite)
+    return folder
+
+
+def _write(
+    paths: Sequence[Path],
+    responses: Mapping[Path, Response],
+    chosen: _Options,
+    folder: Path,
+    overwrite: bool,
+) -> None:
     cuts = _cuts(chosen, responses, paths)
     runs = observations(map(read_dl2, paths), cuts, responses)
     outputs = [claim_output(folder / dl3_name(o.run.obs_id), overwrite) for o, _, _ in runs]
@@ -49,7 +70,6 @@ def dl3(
     for path, (observation, response, cards) in zip(outputs, runs, strict=True):
         write_run(path, observation, response, chosen.source_name, cards)
     write_indexes(folder, outputs)
-    return folder
 
 
 def _cuts(options: _Options, responses: Mapping[Path, Response], paths: Sequence[Path]) -> Cuts:

@@ -1,5 +1,6 @@
 """`irf`: cuts, response functions and sensitivity from simulations."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,12 @@ from astropy.io import fits
 from gammabridge.analysis.cuts import Cuts
 from gammabridge.analysis.response import SENSITIVITY, response_tables
 from gammabridge.analysis.results import csv_bytes
-from gammabridge.analysis.sensitivity import efficiency_cuts, most_sensitive_cuts, sensitivity
+from gammabridge.analysis.sensitivity import (
+    efficiency_cuts,
+    event_classes,
+    most_sensitive_cuts,
+    sensitivity,
+)
 from gammabridge.analysis.simulated import Simulated
 from gammabridge.core.config import Config, within
 from gammabridge.core.errors import GammabridgeError, warn
@@ -28,6 +34,7 @@ class ResponseOptions(Config):
     cuts: Literal["efficiency", "sensitivity"] = "efficiency"
     efficiency: Annotated[float, within(0.01, 1)] = 0.7
     containment: Annotated[float, within(0.1, 0.99)] = 0.7
+    event_classes: Annotated[int, within(1, 9)] = 1
     full_enclosure: bool = False
     min_intensity_pe: Annotated[float, within(0, 100_000)] | None = None
     light_scale: Annotated[float, within(0.3, 2)] | None = None
@@ -46,7 +53,7 @@ def irf(
 
     `files` are DL2, or DL1 with a `model`. DL1 gets the noise of `data`, the DL1 files that the
     response is to serve. `options` are `cuts`, `efficiency`, `containment`, `full_enclosure`,
-    `min_intensity_pe` and `light_scale`.
+    `event_classes`, `min_intensity_pe` and `light_scale`.
     """
     chosen, paths, folder = (
         ResponseOptions.parse(options),
@@ -56,7 +63,9 @@ def irf(
     table, report = (
         claim_output(folder / n, overwrite) for n in ("sensitivity.csv", "report.html")
     )
-    earlier = [claim_output(path, overwrite) for path in folder.glob(f"irf_*{FITS_SUFFIXES[1]}")]
+    places = folder, *class_folders(folder)
+    found = (path for place in places for path in place.glob(f"irf_*{FITS_SUFFIXES[1]}"))
+    earlier = [claim_output(path, overwrite) for path in found]
     if model is not None:
         inputs = from_dl1(
             load_model(model), paths, list_files(data) if data else [], chosen.light_scale
@@ -65,19 +74,32 @@ def irf(
         raise GammabridgeError("Noise is added to images, so --data needs DL1 and a --model.")
     else:
         inputs = from_dl2(paths)
-    responses = {folder / _name(r.served): r for r in responses_of(inputs, chosen)}
+    together, *classes = responses_of(inputs, chosen)
+    responses = {folder / _name(r.served): r for r in together}
+    for number, own in enumerate(classes, 1):
+        responses |= {folder / f"class-{number}" / _name(r.served): r for r in own}
     for path in earlier:  # with other cuts, they must not stand beside the new ones
         path.unlink()
     for path, response in responses.items():
-        write_response(path, response)
-    write_bytes(table, _sensitivity_csv(list(responses.values())))
-    sections = [response_section(response) for response in responses.values()]
+        write_response(claim_output(path, overwrite=True), response)
+    write_bytes(table, _sensitivity_csv(together))
+    sections = [*map(response_section, together)]
+    for number, own in enumerate(classes, 1):
+        shown = map(response_section, own)
+        sections += [replace(s, heading=f"Class {number}. {s.heading}") for s in shown]
     write_page(report, "Response functions", [SIMULATOR_CAVEAT] * inputs.is_built_in, sections)
     return list(responses)
 
 
-def responses_of(inputs: Inputs, options: ResponseOptions) -> list[Response]:
-    """All pointings share their cuts, so that a run between two can be interpolated."""
+def class_folders(folder: Path) -> list[Path]:
+    return sorted({path.parent for path in folder.glob("class-[1-9]/*.fits*")})
+
+
+def responses_of(inputs: Inputs, options: ResponseOptions) -> list[list[Response]]:
+    """Each pointing's: of all events, and then of each event class.
+
+    All pointings share their cuts, so that a run between two can be interpolated.
+    """
     intensity_pe = (
         inputs.threshold_pe if options.min_intensity_pe is None else options.min_intensity_pe
     )
@@ -94,11 +116,17 @@ def responses_of(inputs: Inputs, options: ResponseOptions) -> list[Response]:
         nodes = [(gammas[1], protons[1]) for gammas, protons in pairs]
     else:
         cuts = efficiency_cuts(Simulated.joined([gammas for gammas, _ in nodes]), *settings)
+    classes = []
+    if options.event_classes > 1:
+        all_gammas = Simulated.joined([gammas for gammas, _ in nodes])
+        classes = event_classes(all_gammas, cuts, options.event_classes, options.containment)
+    return [_responses(replace(inputs, nodes=nodes), own, options) for own in (cuts, *classes)]
+
+
+def _responses(inputs: Inputs, cuts: Cuts, options: ResponseOptions) -> list[Response]:
     responses = []
-    for gammas, protons in nodes:
-        served = (
-            Cuts(cuts.edges_tev, cuts.gammaness, intensity_pe) if options.full_enclosure else cuts
-        )
+    for gammas, protons in inputs.nodes:
+        served = replace(cuts, radius_deg=None) if options.full_enclosure else cuts
         tables = response_tables(gammas, protons, served)
         if protons is not None:
             tables[SENSITIVITY] = fits.BinTableHDU(
@@ -108,7 +136,7 @@ def responses_of(inputs: Inputs, options: ResponseOptions) -> list[Response]:
             round(float(np.degrees(v[0])), 2)
             for v in (gammas.header.pointing_alt_rad, gammas.header.pointing_az_rad)
         )
-        conditions = round(inputs.noise_pe, 3), round(90 - alt, 2), az % 360, intensity_pe
+        conditions = round(inputs.noise_pe, 3), round(90 - alt, 2), az % 360, cuts.min_intensity_pe
         responses.append(
             Response(Served(inputs.model_checksum, inputs.is_built_in, *conditions), tables)
         )

@@ -43,7 +43,7 @@ class Part:
 def parts_by_run(model: Reconstructor, path: Path) -> dict[int, Part]:
     found = {}
     with open_dl1(path) as dl1:
-        stream = _stream(model, dl1)
+        stream = stream_for(model, dl1)
         header = stream.header[stream.header.is_shower]
         runs = np.unique(header.obs_id).tolist()
         is_whole = header.truth is not None and len(runs) > _MAX_SIMULATED_RUNS
@@ -89,11 +89,12 @@ def measure(
         set_beside(data[np.isfinite(data.shapes[:, 0])], reference)
         if reference and skies
         else None,
+        data.anomaly[np.isfinite(data.anomaly)],
     )
     return measured, data.intensity_pe
 
 
-def _stream(model: Reconstructor, dl1: Dl1File) -> TelescopeStream:
+def stream_for(model: Reconstructor, dl1: Dl1File) -> TelescopeStream:
     streams = [stream for stream in dl1.streams if same_telescope(stream.camera, model.camera)]
     if not streams:
         raise GammabridgeError(
@@ -120,7 +121,7 @@ def _read(
     model: Reconstructor, reference: Reference | None, part: Part, share: float
 ) -> Iterator[tuple[Described, Sky, list[np.ndarray], list[np.ndarray]]]:
     with open_dl1(part.path) as dl1:
-        stream = _stream(model, dl1)
+        stream = stream_for(model, dl1)
         header = stream.header
         rows = np.flatnonzero(
             header.is_shower & (part.obs_id is None or header.obs_id == part.obs_id)
@@ -134,9 +135,9 @@ def _read(
             events = stream.at(batches[round(place)])
             intensity = cleaned_intensity_pe(events)
             width = reference.axes.shape[1] if reference else 0
-            nothing = (np.full((len(events), n), np.nan, np.float32) for n in (6, 6, 1, width))
-            raw, retaken, gammaness, features = nothing
-            found = Described(intensity, raw, retaken, gammaness[:, 0], features)
+            nothing = (np.full((len(events), n), np.nan, np.float32) for n in (6, 6, 2, width))
+            raw, retaken, scores, features = nothing
+            found = Described(intensity, raw, retaken, scores[:, 0], features, scores[:, 1])
             skies = events.skies.in_use().known if events.skies else ()
             if not skies or is_volume_reduced(events) or any(s.in_images is None for s in skies):
                 return found, Sky(None), [], []
@@ -158,5 +159,8 @@ def _fill(
     judged = slice(
         None, None, feature_stride(model, events, _EVENTS if n_events > 5000 else n_events)
     )
-    found.gammaness[judged] = model.predict(retaken[judged]).gammaness
+    results = model.predict(retaken[judged])
+    found.gammaness[judged] = results.gammaness
+    if results.anomaly is not None:
+        found.anomaly[judged] = results.anomaly
     found.features[judged] = model.features(retaken[judged]) @ reference.axes

@@ -1,6 +1,7 @@
 """`predict`: one DL2 file for each DL1 file."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -194,14 +195,14 @@ def _provenance(
 
 
 def _noise_of_runs(dl1: Dl1File, tel_ids: set[int]) -> dict[str, float]:
-    """The width in each run's images, by which a response is matched to it later."""
-    streams = [s for s in dl1.streams if s.tel_id in tel_ids and s.has_images]
-    if not streams:
-        return {}
-    stream = max(streams, key=len)
-    runs = np.unique(stream.header.obs_id)[:_MAX_LISTED_RUNS]
-    skies = zip(runs.tolist(), stream.skies.of_events(runs).known, strict=True)
-    return {str(run): round(typical_noise(sky).std_pe, 3) for run, sky in skies if sky.in_images}
+    """The mean width in each run's images, by which a response is matched to it later."""
+    widths = defaultdict(list)
+    for stream in (s for s in dl1.streams if s.tel_id in tel_ids and s.has_images):
+        runs = np.unique(stream.header.obs_id)[:_MAX_LISTED_RUNS]
+        for run, sky in zip(runs.tolist(), stream.skies.of_events(runs).known, strict=True):
+            if sky.in_images:
+                widths[str(run)].append(typical_noise(sky).std_pe)
+    return {run: round(float(np.mean(own)), 3) for run, own in widths.items()}
 
 
 def _write(

@@ -127,7 +127,7 @@ class Chain:
         nodes = self.ledger.facts(path(0), inputs) or 1
         if not all(self.ledger.facts(path(node), inputs) for node in range(nodes)):
             note(f"Computing the response for the sky of run {obs_id}.")
-            found = responses_of(
+            (found,) = responses_of(
                 from_dl1(self.model, simulations, data, options.light_scale), options
             )
             nodes = len(found)
