@@ -54,7 +54,7 @@ def traced(
             tuple(inputs.values()),
             graph,  # type: ignore[arg-type]
             input_names=list(inputs),
-            output_names=results,
+            output_names=list(results),
             dynamic_axes=free_axes,
             opset_version=17,
             dynamo=False,
