@@ -17,8 +17,8 @@ from gammabridge.image.views import PEDESTAL, View, log_airmass, view_events
 from gammabridge.instrument import frames
 
 _MAX_VALIDATION_EVENTS = 4096
-_PEDESTAL_BLUR = 0.04
-_SOURCE, _TARGET = range(2)
+PEDESTAL_BLUR = 0.04
+SOURCE, TARGET = range(2)
 
 
 class Batch(NamedTuple):
@@ -64,20 +64,20 @@ class Batches:
         self.size = min(self.size, len(self.training_rows))
 
     def training(self, step: int) -> Batch:
-        rows = self.training_rows[self._positions(_SOURCE, len(self.training_rows), step)]
+        rows = self.training_rows[self._positions(SOURCE, len(self.training_rows), step)]
         batch = self._labelled(rows, self._data.changes, step + 1)
         return self._with_target(batch, self._data.target, step)
 
     def unlabelled(self, step: int) -> Batch:
         """For pre-training."""
-        rows = self._unlabelled_rows[self._positions(_SOURCE, len(self._unlabelled_rows), step)]
+        rows = self._unlabelled_rows[self._positions(SOURCE, len(self._unlabelled_rows), step)]
         batch = self._labelled(rows, self._data.changes, step + 1)
         return self._with_target(batch._replace(labels=batch.labels[:0]), self._data.real, step)
 
     def _with_target(self, batch: Batch, target: EventStore | None, step: int) -> Batch:
         if target is None:
             return batch
-        events = target.take(np.sort(self._positions(_TARGET, len(target), step)))
+        events = target.take(np.sort(self._positions(TARGET, len(target), step)))
         view = view_events(self._view, events, self.airmass_range)
         return Batch(
             np.concatenate([batch.images, view.images]),
@@ -100,7 +100,7 @@ class Batches:
         view = view_events(self._view, events, self.airmass_range)
         if PEDESTAL in self._view:
             # Each run's pedestal is one exact number, and a run holds one class. Blur that away.
-            blur = np.random.default_rng(draw).normal(0, _PEDESTAL_BLUR, (len(rows), 1, 1))
+            blur = np.random.default_rng(draw).normal(0, PEDESTAL_BLUR, (len(rows), 1, 1))
             view.images[:, -1] += blur
         return Batch(view.images, view.context, labels_in_view(events, view, self.particles))
 

@@ -14,6 +14,7 @@ import numpy as np
 from h5py import h5s, h5t
 
 from gammabridge.core.errors import GammabridgeError
+from gammabridge.io.chunks import Chunks
 
 MAX_ROWS = 12_000_000  # a whole 20-minute run at the top trigger rate is under 10 million
 MAX_ROW_BYTES = 4 << 20  # and 64 times that for a chunk
@@ -22,6 +23,7 @@ TAI_MINUS_UTC_S = 37.0  # since 2017, before LST-1's first light
 
 _UNIX_EPOCH_MJD = 40587.0
 _PIECE_BYTES = 1 << 24
+_WIDE_ROW_BYTES = 2000  # a table of images, which is worth unpacking on all cores
 _MAX_CELL_BYTES = 512  # one flag for each telescope of the largest array
 # For each unit that we ask for, the size of the units that files use.
 _SIZE_IN = {
@@ -109,14 +111,20 @@ class Table:
                 f"{self.file_name} has {len(self):,} rows of {self.dtype.itemsize:,} bytes in "
                 f"{self.path}, far more than any telescope needs. Is it a DL1 file?"
             )
-        rows = np.empty(max(stop - start, 0), self.dtype)
         with reading(self.file_name):
+            if stop > start and self.dtype.itemsize > _WIDE_ROW_BYTES and self._chunks:
+                return self._chunks.read(start, stop).view(self.dtype)
+            rows = np.empty(max(stop - start, 0), self.dtype)
             if self.dtype.hasobject:
                 return self.dataset[start:stop]
             if len(rows):
                 # Asking for the stored type skips HDF5's slow field-by-field conversion.
                 self.dataset.id.read(*spaces(self.dataset, start, rows), self.dataset.id.get_type())
         return rows
+
+    @cached_property
+    def _chunks(self) -> Chunks | None:
+        return Chunks.of(self.dataset)
 
     def pieces(self) -> Iterator[np.ndarray]:
         step = max(_PIECE_BYTES // self.dtype.itemsize, 1)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gammabridge.core.errors import GammabridgeError
-from gammabridge.core.events import EventBatch
+from gammabridge.core.events import EventBatch, Truth
 from gammabridge.core.progress import note
 from gammabridge.datasets.batches import TrainingData
 from gammabridge.datasets.split import point_differently, require_both_classes
@@ -39,11 +39,9 @@ def train_network(
 ) -> None:
     """`data` brings any plain or matched noise; the tuning that the recipe asks for is added."""
     source = data.source.header
-    truth = source.labels()
-    others = np.unique(truth.particle[~truth.is_gamma]).tolist()
-    recipe = recipe.changed(model=recipe.model | {"particles": others * (len(others) > 1)})
+    recipe = with_particles(recipe, source.labels())
     config = recipe.model_options
-    _require_fit_source(recipe, data, start)
+    require_fit_source(recipe, data, start)
     target_events = len(data.target or ())
     data, fitted = _with_tuning(recipe, data)
     trained = fit(
@@ -87,19 +85,24 @@ def train_network(
         seen_skies = (in_camera(s, source.camera).known_skies().in_use().known for s in samples)
         skies = [sky for known in seen_skies for sky in known]
         model = with_reference(
-            model, _reference_events(data.source), skies, tuning.optics if tuning else None
+            model, reference_events(data.source), skies, tuning.optics if tuning else None
         )
     write_model(model)
 
 
-def _reference_events(source: EventStore) -> Iterator[EventBatch]:
+def with_particles(recipe: Recipe, truth: Truth) -> Recipe:
+    others = np.unique(truth.particle[~truth.is_gamma]).tolist()
+    return recipe.changed(model=recipe.model | {"particles": others * (len(others) > 1)})
+
+
+def reference_events(source: EventStore) -> Iterator[EventBatch]:
     is_gamma = source.header.labels().is_gamma
     for is_member, most in ((~is_gamma, PROTONS), (is_gamma, GAMMAS)):
         rows = spread_rows(np.flatnonzero(is_member), most)
         yield from map(source.take, np.array_split(rows, -(-len(rows) // 512)))
 
 
-def _require_fit_source(recipe: Recipe, data: TrainingData, start: ModelFile | None) -> None:
+def require_fit_source(recipe: Recipe, data: TrainingData, start: ModelFile | None) -> None:
     source = data.source.header
     require_both_classes(source.labels())
     if start is not None and not same_telescope(source.camera, start.camera):
