@@ -1,6 +1,6 @@
 """Showers that several telescopes saw."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -108,5 +108,10 @@ class ArrayBatch:
                     core_west_m=truth.core_west_m - west,
                     core_up_m=truth.core_up_m - up,
                 )
-            images.append(replace(part.images, **own.columns() | {"truth": truth}))
+            images.append(replace(replace(part.images, **own.columns()), truth=truth))
         return replace(self, images=tuple(images), header=header)
+
+
+def images_of(arrays: Iterable[ArrayBatch]) -> Iterator[EventBatch]:
+    """Every telescope's, for what takes one image at a time."""
+    return (images for array in arrays for images in array.images if len(images))

@@ -3,9 +3,10 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 import torch
@@ -31,6 +32,8 @@ class EventStore:
     folder: Path
     header: EventBatch
     noise: AddedNoise | None = None
+    places: np.ndarray | None = None  # of a subset's events in the folder
+    name: str = ""  # tells these events from others, where the folder's name does not
 
     @classmethod
     def stage(cls, folder: Path, batches: Iterable[EventBatch], *, labelled: bool) -> Self:
@@ -39,14 +42,14 @@ class EventStore:
         Without `labelled`, labels are never written, so nothing downstream can see them.
         """
         if not (folder / _HEADER).exists():
-            folder.mkdir(parents=True, exist_ok=True)
             try:
-                _write(folder, batches, labelled)
+                with StoreWriter.at(folder, labelled) as writer:
+                    for events in batches:
+                        writer.append(events)
             except BaseException:
-                shutil.rmtree(folder)
+                shutil.rmtree(folder, ignore_errors=True)
                 raise
-        with np.load(folder / _HEADER) as saved:
-            return cls(folder, _header_from(dict(saved)))
+        return cls(folder, read_header(folder / _HEADER))
 
     def __len__(self) -> int:
         return len(self.header)
@@ -54,11 +57,16 @@ class EventStore:
     def with_noise(self, noise: AddedNoise | None) -> Self:
         return replace(self, noise=noise)
 
+    def subset(self, rows: np.ndarray, name: str) -> Self:
+        places = rows if self.places is None else self.places[rows]
+        return replace(self, header=self.header[rows], places=places, name=name)
+
     def take(self, rows: np.ndarray) -> EventBatch:
         stored = np.empty((len(rows), 2, self.header.camera.n_pixels), np.float16)
+        places = rows if self.places is None else self.places[rows]
         # Plain reads, because mapped pages would count as this process's memory.
         with (self.folder / _IMAGES).open("rb", buffering=0) as file:
-            for event, row in zip(stored, rows.tolist(), strict=True):
+            for event, row in zip(stored, places.tolist(), strict=True):
                 if os.preadv(file.fileno(), [event.data], row * event.nbytes) < event.nbytes:
                     raise GammabridgeError(f"{self.folder} is damaged. Delete it and run again.")
         # torch converts half floats with the processor's own instruction, and numpy does not.
@@ -74,33 +82,51 @@ class EventStore:
             yield self.take(np.arange(start, min(start + _BATCH_EVENTS, len(self))))
 
 
-def _write(folder: Path, batches: Iterable[EventBatch], labelled: bool) -> None:
-    headers: list[EventBatch] = []
-    staged: dict[Sky | int, Sky] = {}
-    n_events = 0
-    for leftover in folder.iterdir():  # of a run that was killed while staging
-        leftover.unlink()
-    with atomic_output(folder / _IMAGES) as partial, partial.open("wb") as file:
-        for events in batches:
-            camera = headers[0].camera if headers else events.camera
-            images, order = np.stack(events.images(), axis=1), None
-            if events.camera is not camera:
-                order = pixel_order(events.camera, camera)
-                if order is None:
-                    raise GammabridgeError(f"Cannot train on both {camera} and {events.camera}.")
-                images = images.take(order, axis=2)
-            halves = torch.from_numpy(images).clamp_(-_LARGEST_HALF, _LARGEST_HALF).half()
-            file.write(halves.numpy().data)
-            truth = events.labels() if labelled else None
-            skies = _staged_skies(events, images[:, 0], order, staged)
-            headers.append(replace(events.without_images(), truth=truth, skies=skies))
-            n_events += len(events)
-            if n_events > MAX_EVENTS:
-                raise GammabridgeError(f"A training set may hold {MAX_EVENTS:,} events at most.")
-    if not n_events:
-        raise GammabridgeError("The files hold no shower events to train on. Give other files.")
-    with atomic_output(folder / _HEADER) as partial, partial.open("wb") as file:
-        np.savez(file, **_arrays_of(EventBatch.concatenate(headers)))
+class StoreWriter:
+    def __init__(self, folder: Path, file: BinaryIO, labelled: bool) -> None:
+        self.folder, self._file, self._labelled = folder, file, labelled
+        self._headers: list[EventBatch] = []
+        self._skies: dict[Sky | int, Sky] = {}
+        self._n_events = 0
+
+    @classmethod
+    @contextmanager
+    def at(cls, folder: Path, labelled: bool) -> Iterator["StoreWriter"]:
+        folder.mkdir(parents=True, exist_ok=True)
+        for leftover in folder.iterdir():  # of a run that was killed while staging
+            leftover.unlink()
+        with atomic_output(folder / _IMAGES) as partial, partial.open("wb") as file:
+            yield (writer := cls(folder, file, labelled))
+        if not writer._n_events:
+            raise GammabridgeError("The files hold no shower events to train on. Give other files.")
+        write_header(folder / _HEADER, EventBatch.concatenate(writer._headers))
+
+    def append(self, events: EventBatch) -> None:
+        camera = self._headers[0].camera if self._headers else events.camera
+        images, order = np.stack(events.images(), axis=1), None
+        if events.camera is not camera:
+            order = pixel_order(events.camera, camera)
+            if order is None:
+                raise GammabridgeError(f"Cannot train on both {camera} and {events.camera}.")
+            images = images.take(order, axis=2)
+        halves = torch.from_numpy(images).clamp_(-_LARGEST_HALF, _LARGEST_HALF).half()
+        self._file.write(halves.numpy().data)
+        truth = events.labels() if self._labelled else None
+        skies = _staged_skies(events, images[:, 0], order, self._skies)
+        self._headers.append(replace(events.without_images(), truth=truth, skies=skies))
+        self._n_events += len(events)
+        if self._n_events > MAX_EVENTS:
+            raise GammabridgeError(f"A training set may hold {MAX_EVENTS:,} events at most.")
+
+
+def write_header(path: Path, header: EventBatch) -> None:
+    with atomic_output(path) as partial, partial.open("wb") as file:
+        np.savez(file, **_arrays_of(header))
+
+
+def read_header(path: Path) -> EventBatch:
+    with np.load(path) as saved:
+        return _header_from(dict(saved))
 
 
 def _staged_skies(
@@ -121,7 +147,7 @@ def _staged_skies(
 
 def _arrays_of(header: EventBatch) -> dict[str, Any]:
     arrays = header.columns()
-    truth, skies = arrays.pop("truth", None), arrays.pop("skies")
+    truth, skies = arrays.pop("truth", None), arrays.pop("skies", Skies(np.zeros(0), ()))
     pedestals = np.full((len(skies.known), 3, header.camera.n_pixels), np.nan, np.float32)
     for row, sky in zip(pedestals, skies.known, strict=True):
         if sky.in_images is not None:
@@ -137,6 +163,6 @@ def _header_from(arrays: dict[str, Any]) -> EventBatch:
     known = (
         Sky(None if np.isnan(p[0, 0]) else Pedestal.unpacked(p)) for p in arrays.pop("pedestals")
     )
-    skies = Skies(arrays.pop("sky"), tuple(known))
+    skies = Skies(arrays.pop("sky"), tuple(known)) or None
     truth = Truth(*labels) if labels else None
     return EventBatch(**arrays, camera=camera, truth=truth, skies=skies)

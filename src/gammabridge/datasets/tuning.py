@@ -45,7 +45,7 @@ def tuning_to(
     """The fit is kept beside the target's events, for the trainings that share them."""
     ratio = airmass_ratio(source.header.pointing_alt_rad, target.header.pointing_alt_rad)
     tuning = Tuning(skies_of(target, source))
-    inputs = [source.folder.name, light_scale, *(repr(s.noise) for s in (source, target))]
+    inputs = [light_scale, *((s.name or s.folder.name, repr(s.noise)) for s in (source, target))]
     kept = target.folder / f"optics-{digest_of(inputs)}.json"
     if not kept.exists():
         write_bytes(kept, json.dumps(asdict(_fit(source, target, tuning, light_scale))).encode())

@@ -82,16 +82,31 @@ def _camera(name: str, geometry: Table, optics: Table, row: np.void) -> tuple[Ca
     pixels = geometry.rows()
     usual = "mm" if np.abs(pixels["pix_x"]).max(initial=0) > _MAX_CAMERA_RADIUS_M else "m"
     x, y = (geometry.convert(pixels, axis, "m", usual).astype(float) for axis in ("pix_x", "pix_y"))
-    nominal = focal_length = float(optics.convert(row, "equivalent_focal_length", "m"))
-    if "effective_focal_length" in optics and row["effective_focal_length"] > 0:
-        focal_length = float(optics.convert(row, "effective_focal_length", "m"))
+    nominal = float(optics.convert(row, "equivalent_focal_length", "m"))
+    has_both = "effective_focal_length" in optics
+    effective = float(optics.convert(row, "effective_focal_length", "m")) if has_both else nominal
+    area_m2 = float(optics.convert(row, "mirror_area", "m2"))
+    camera, is_mirrored = described_camera(name, x, y, nominal, effective, area_m2)
+    return camera, nominal, is_mirrored
+
+
+def described_camera(
+    name: str,
+    x_m: np.ndarray,
+    y_m: np.ndarray,
+    nominal_m: float,
+    effective_m: float,
+    area_m2: float,
+) -> tuple[Camera, bool]:
+    """From a file's values, and whether those are in the engineering frame."""
+    focal_length = effective_m if effective_m > 0 else nominal_m
     # Older files store only an LST's nominal focal length, or repeat it as the effective one.
     if abs(focal_length - lst.NOMINAL_FOCAL_LENGTH_M) < 0.01:
         focal_length = lst.EFFECTIVE_FOCAL_LENGTH_M
-    camera = Camera(name, x, y, focal_length, float(optics.convert(row, "mirror_area", "m2")))
+    camera = Camera(name, x_m, y_m, focal_length, area_m2)
 
     # No table names the frame, but this pixel layout differs from its own mirror image.
-    mirrored = replace(camera, pixel_x_m=-y, pixel_y_m=-x)
+    mirrored = replace(camera, pixel_x_m=-y_m, pixel_y_m=-x_m)
     if pixel_order(mirrored, lst.lst_camera()) is not None:
-        return mirrored, nominal, True
-    return camera, nominal, False
+        return mirrored, True
+    return camera, False

@@ -34,6 +34,10 @@ OPTIONAL_COLUMNS = {
     "goodness": ("geometry", "goodness_of_fit"),
     "noise_goodness": ("geometry", "noise_goodness"),
     "anomaly": ("classification", "anomaly"),
+    **{
+        f"{kind}_probability": ("classification", f"{kind}_probability")
+        for kind in ("proton", "electron", "muon", "helium", "nucleus")
+    },
 }
 PROVENANCE = "gammabridge_provenance"  # a root attribute that holds JSON
 

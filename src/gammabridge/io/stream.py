@@ -68,6 +68,15 @@ class TelescopeStream:
         found, events = self._found_at(rows)
         return found, self._completed(events)
 
+    def as_read(self, events: EventBatch) -> EventBatch:
+        """Images that another reader took from this table, as `read` would give them."""
+        self._mark_rounded(events.images()[0])
+        return self._completed(events)
+
+    def _mark_rounded(self, charge: np.ndarray) -> None:
+        if self._rounds_to_zero is not None:
+            charge[(charge == 0) & self._rounds_to_zero] = ROUNDED_TO_ZERO_PE
+
     def _completed(self, events: EventBatch) -> EventBatch:
         if not self.has_images:
             return events
@@ -136,6 +145,5 @@ class TelescopeStream:
         if self._parameters_of is not None:
             return rows, replace(self.header[rows], parameters=self._parameters_of(stored))
         charge, time = (self._table.image(stored, name) for name in ("image", "peak_time"))
-        if self._rounds_to_zero is not None:
-            charge[(charge == 0) & self._rounds_to_zero] = ROUNDED_TO_ZERO_PE
+        self._mark_rounded(charge)
         return rows, replace(self.header[rows], charge_pe=charge, peak_time_ns=time)

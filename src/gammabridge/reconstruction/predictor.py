@@ -1,6 +1,6 @@
 """Streaming a DL1 file through a model, on all cores."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -17,41 +17,54 @@ from gammabridge.io.stream import TelescopeStream
 from gammabridge.reconstruction.array_mean import weighted_mean
 from gammabridge.reconstruction.reconstructor import Reconstructor
 
-Change = Callable[[EventBatch], EventBatch]
+Change = Callable[[int, EventBatch], EventBatch]  # gets a telescope's id and its events
 Advance = Callable[[int], None]
 
-_CHECKED_EVENTS, _MAX_REMARKS = 128, 3
+_CHECKED_EVENTS, _FEW_IMAGES, _MAX_REMARKS = 128, 16, 3
+
+
+def _unchanged(tel_id: int, events: EventBatch) -> EventBatch:
+    return events
 
 
 def predict_file(
     model: Reconstructor,
     dl1: Dl1File,
     extrapolate: bool = False,
-    change: Change | Mapping[int, Change] = lambda events: events,
+    change: Change = _unchanged,
 ) -> tuple[dict[int, Predictions], list[str]]:
     """Each fitting telescope's predictions, row for row with its header, and any warnings.
 
     For ctapipe's family the key `ARRAY` has those of the array events. Where a model joins the
     telescopes, each image gets its array event's result. `change` comes between the file and the
-    model, and may differ by telescope.
+    model.
     """
-    streams, remarks = _fitting_streams(model, dl1)
-    changes = {
-        s.tel_id: change[s.tel_id] if isinstance(change, Mapping) else change for s in streams
-    }
-    for stream in streams:
-        found = _check(model, dl1, stream, extrapolate, changes[stream.tel_id])
-        remarks += [f"telescope {stream.tel_id}: " * (len(streams) > 1) + text for text in found]
-    del remarks[_MAX_REMARKS:]  # an array's telescopes all say much the same
-
+    streams, remarks = checked_streams(model, dl1, extrapolate, change)
     with progress_bar(dl1.path.name, sum(map(len, streams))) as advance:
         run = _together if model.joins_telescopes and len(streams) > 1 else _one_by_one
-        results, n_unread = run(model, dl1, streams, changes, advance)
+        results, n_unread = run(model, dl1, streams, change, advance)
     if n_unread:
         remarks.append(f"{n_unread:,} shower events have no image, and no result")
     for remark in remarks:
         warn(f"{dl1.path}: {remark}.")
     return results, remarks
+
+
+def checked_streams(
+    model: Reconstructor, dl1: Dl1File, extrapolate: bool, change: Change = _unchanged
+) -> tuple[list[TelescopeStream], list[str]]:
+    """Those that the model fits, and any warnings. Data that is far off is refused."""
+    streams, remarks = _fitting_streams(model, dl1)
+    # One large shower can pass for a bright sky, so telescopes with few images are judged together.
+    groups: dict[object, list[TelescopeStream]] = {}
+    for stream in streams:
+        kind = id(model.validity_for(stream.camera))
+        groups.setdefault(stream if len(stream) >= _FEW_IMAGES else kind, []).append(stream)
+    for group in groups.values():
+        ids = ", ".join(str(stream.tel_id) for stream in group)
+        whose = f"telescope{'s' * (len(group) > 1)} {ids}: " * (len(streams) > 1)
+        remarks += _check(model, dl1, group, whose, extrapolate, change)
+    return streams, remarks[:_MAX_REMARKS]  # an array's telescopes all say much the same
 
 
 def _fitting_streams(model: Reconstructor, dl1: Dl1File) -> tuple[list[TelescopeStream], list[str]]:
@@ -73,12 +86,12 @@ def _one_by_one(
     model: Reconstructor,
     dl1: Dl1File,
     streams: Sequence[TelescopeStream],
-    changes: Mapping[int, Change],
+    change: Change,
     advance: Advance,
 ) -> tuple[dict[int, Predictions], int]:
     def batch(stream: TelescopeStream, start: int) -> tuple[np.ndarray, Predictions]:
         rows, events = stream.read(start)
-        return rows, model.predict(changes[stream.tel_id](events))
+        return rows, model.predict(change(stream.tel_id, events))
 
     results, n_unread = {}, 0
     for stream in streams:
@@ -98,14 +111,14 @@ def _together(
     model: Reconstructor,
     dl1: Dl1File,
     streams: Sequence[TelescopeStream],
-    changes: Mapping[int, Change],
+    change: Change,
     advance: Advance,
 ) -> tuple[dict[int, Predictions], int]:
     stream = ArrayStream(dl1, streams)
 
     def batch(start: int) -> tuple[slice, np.ndarray, Predictions]:
-        array = stream.read(start).changed(lambda tel_id, images: changes[tel_id](images))
-        found = model.predict_array(array) if array.images else Predictions.missing(len(array))
+        array = stream.read(start).changed(change)
+        found = model.predict_any(array)
         return slice(start, start + len(array)), array.multiplicity, found
 
     joint, is_unread = Predictions.missing(len(stream)), stream.is_seen & stream.header.is_shower
@@ -119,17 +132,27 @@ def _together(
 
 
 def _check(
-    model: Reconstructor, dl1: Dl1File, stream: TelescopeStream, extrapolate: bool, change: Change
+    model: Reconstructor,
+    dl1: Dl1File,
+    streams: Sequence[TelescopeStream],
+    whose: str,
+    extrapolate: bool,
+    change: Change,
 ) -> list[str]:
-    if model.needs_images:
-        dl1.require_images(stream)
-    dl1.require_pointing(stream)
-    mismatches = model.validity_for(stream.camera).mismatches(
-        stream.header, change(stream.sample(_CHECKED_EVENTS)), model.needs_images
+    for stream in streams:
+        if model.needs_images:
+            dl1.require_images(stream)
+        dl1.require_pointing(stream)
+    headers = [stream.header for stream in streams]
+    mismatches = model.validity_for(streams[0].camera).mismatches(
+        EventBatch.concatenate(headers) if len(headers) > 1 else headers[0],
+        EventBatch.concatenate([change(s.tel_id, s.sample(_CHECKED_EVENTS)) for s in streams]),
+        model.needs_images,
     )
     if mismatches and mismatches[0].is_severe and not extrapolate:
         raise GammabridgeError(
-            f"{dl1.path} cannot be reconstructed with {model.file.path.name}: "
+            f"{dl1.path} cannot be reconstructed with {model.file.path.name}: {whose}"
             f"{mismatches[0].message}. To run it regardless, pass --extrapolate."
         )
-    return ["; and ".join(mismatch.message for mismatch in mismatches[:2])] if mismatches else []
+    messages = [mismatch.message for mismatch in mismatches[:2]]
+    return [whose + "; and ".join(messages)] if messages else []

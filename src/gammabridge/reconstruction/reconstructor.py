@@ -72,6 +72,13 @@ class Reconstructor:
         parts = zip(array.rows, map(self.predict, array.images), strict=True)
         return weighted_mean(len(array), parts)
 
+    def predict_any(self, events: EventBatch | ArrayBatch) -> Predictions:
+        """Of an array, the telescopes that the model does not fit are left out."""
+        if isinstance(events, EventBatch):
+            return self.predict(events)
+        array = events.only([p.tel_id for p in events.parts() if self.fits(p.images.camera)])
+        return self.predict_array(array) if array.images else Predictions.missing(len(array))
+
     def features(self, events: EventBatch) -> np.ndarray:
         """What the model has learned to see in each event. Only networks have any."""
         return np.zeros((len(events), 0), np.float32)

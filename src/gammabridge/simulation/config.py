@@ -90,6 +90,9 @@ class Setup(Config):
             raise ValueError(str(error)) from None
         return self
 
+    def __hash__(self) -> int:
+        return hash(self.each_telescope())
+
     def each_telescope(self) -> tuple[Conditions, ...]:
         shared = self.conditions.model_dump()
         return tuple(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gammabridge.core.arrays import ArrayBatch
+from gammabridge.core.arrays import ArrayBatch, images_of
 from gammabridge.core.cluster import cluster_map
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import EventBatch, Truth
@@ -67,8 +67,7 @@ class WobbleRun:
         return self.night.run_seconds - self.counts.triggers * DEAD_TIME_S
 
     def batches(self) -> Iterator[EventBatch]:
-        """Every telescope's images."""
-        return (images for array in self.arrays() for images in array.images)
+        return images_of(self.arrays())
 
     def arrays(self) -> Iterator[ArrayBatch]:
         return (array for array, _ in self.arrays_and_truth())

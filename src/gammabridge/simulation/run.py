@@ -8,7 +8,7 @@ from typing import get_args
 
 import numpy as np
 
-from gammabridge.core.arrays import ArrayBatch
+from gammabridge.core.arrays import ArrayBatch, images_of
 from gammabridge.core.cluster import cluster_map
 from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import EventBatch, Thrown
@@ -52,8 +52,7 @@ class SimulationRun:
         )
 
     def batches(self) -> Iterator[EventBatch]:
-        """Every telescope's images."""
-        return (images for array in self.arrays() for images in array.images if len(images))
+        return images_of(self.arrays())
 
     def arrays(self) -> Iterator[ArrayBatch]:
         self.thrown_histogram[:] = 0

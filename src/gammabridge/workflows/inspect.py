@@ -10,7 +10,7 @@ import numpy as np
 
 from gammabridge.core.events import GAMMA, PROTON, SHOWER_TYPES, SKY_PEDESTAL_TYPES, Thrown, Truth
 from gammabridge.core.files import HDF5_SUFFIXES, PathLike, existing_file
-from gammabridge.io.ctapipe import ArrayEvents
+from gammabridge.io.array_stream import ArrayStream
 from gammabridge.io.dl1 import Dl1File, is_dl2, open_dl1, read_provenance, read_thrown
 from gammabridge.io.dl2 import read_dl2
 from gammabridge.io.stream import TelescopeStream
@@ -55,27 +55,22 @@ def _dl2(path: Path) -> dict[str, Any]:
         "family": dl2.family,
         "events": len(dl2.predictions),
         "reconstructed": int(dl2.predictions.is_valid.sum()),
-        "simulation": _simulation([dl2.truth], dl2.thrown),
+        "simulation": _simulation(dl2.truth, dl2.thrown),
         "provenance": dl2.provenance,
     }
 
 
 def _dl1(dl1: Dl1File) -> dict[str, Any]:
-    headers = [stream.header for stream in dl1.streams]
-    if dl1.family == "ctapipe":
-        array = ArrayEvents(dl1.hdf5)
-        types, runs = array.event_type, array.ids["obs_id"]
-    else:
-        types, runs = headers[0].event_type, headers[0].obs_id
+    header = ArrayStream(dl1).header
     return {
         "file": str(dl1.path),
         "kind": "DL1",
         "family": dl1.family,
-        "events": len(types),
-        "event_types": _counts(types, _EVENT_TYPES),
-        "runs": np.unique(runs)[:_LISTED_RUNS].tolist(),
+        "events": len(header),
+        "event_types": _counts(header.event_type, _EVENT_TYPES),
+        "runs": np.unique(header.obs_id)[:_LISTED_RUNS].tolist(),
         "telescopes": [_telescope(stream) for stream in dl1.streams],
-        "simulation": _simulation([header.truth for header in headers], read_thrown(dl1.hdf5)),
+        "simulation": _simulation(header.truth, read_thrown(dl1.hdf5)),
         "provenance": read_provenance(dl1.hdf5),
     }
 
@@ -97,11 +92,9 @@ def _telescope(stream: TelescopeStream) -> dict[str, Any]:
     }
 
 
-def _simulation(truths: list[Truth | None], thrown: list[Thrown]) -> dict[str, Any] | None:
-    known = [truth for truth in truths if truth is not None]
-    if not known:
+def _simulation(truth: Truth | None, thrown: list[Thrown]) -> dict[str, Any] | None:
+    if truth is None:
         return None
-    truth = Truth.concatenate(known)
     return {
         "particles": _counts(truth.particle, _PARTICLES),
         "energy_tev": _range(truth.energy_tev),

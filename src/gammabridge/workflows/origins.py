@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gammabridge.core.arrays import ArrayBatch
 from gammabridge.core.errors import GammabridgeError
-from gammabridge.core.events import EventBatch
 from gammabridge.core.provenance import describe_file
 from gammabridge.reconstruction.model_file import ModelFile
 from gammabridge.simulation.config import Production
-from gammabridge.workflows.simulate import simulation_run, with_progress
+from gammabridge.workflows.simulate import arrays_with_progress, simulation_run
 
 
 def located(path: Path) -> dict[str, Any]:
@@ -25,12 +25,13 @@ def source_of(model: ModelFile) -> list[Path] | list[Production]:
     return [_find(part, model.path) for part in parts]
 
 
-def simulated_again(productions: list[Production], most: int | None) -> Iterator[EventBatch]:
+def simulated_again(productions: list[Production], most: int | None) -> Iterator[ArrayBatch]:
     """The start of each production, with about `most` events in all if that is given."""
     share = min(most / sum(production.events for production in productions), 1) if most else 1
     for production in productions:
         events = max(round(share * production.events), 1)
-        yield from with_progress(simulation_run(production.model_copy(update={"events": events})))
+        run = simulation_run(production.model_copy(update={"events": events}))
+        yield from arrays_with_progress(run)
 
 
 def _find(part: dict[str, Any], model: Path) -> Path:

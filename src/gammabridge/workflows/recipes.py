@@ -10,7 +10,8 @@ MIN_TARGET_EVENTS = 1000  # with fewer, adaptation learns the events and not the
 EVERY_NIGHT = 5.0  # the default model serves skies up to this many times the source's darkest
 
 _FINE_TUNING_RATE = 0.375  # of the model's own
-_FREE_OPTIONS = {"name", "condition_on"}  # a trained network can be given a conditioning
+# A trained network can be given these without a change to its layers.
+_FREE_OPTIONS = {"name", "condition_on", "errors", "focus", "anomaly", "particles"}
 
 
 def for_target(recipe: Recipe, has_target: bool) -> Recipe:
@@ -67,7 +68,7 @@ def require_target_events(recipe: Recipe, n_events: int, name: str) -> None:
 
 def fine_tuning_defaults(start: ModelFile, model: object = None) -> dict[str, object]:
     """What a training from `start` does where the user is silent. `model` is their choice."""
-    if start.header["kind"] != "network":
+    if start.header["kind"] not in ("network", "stereo_network"):
         raise GammabridgeError(
             f"{start.path} is a {start.header['kind']}, which cannot go on training. "
             "Train a new one with --source and --target."
@@ -75,6 +76,8 @@ def fine_tuning_defaults(start: ModelFile, model: object = None) -> dict[str, ob
     trained = Recipe.parse({"model": start.header["recipe"]["model"]}, str(start.path)).model
     wanted = trained if model is None else Recipe.parse({"model": model}).model
     old, new = (method_config(MODELS, choice) for choice in (trained, wanted))
+    if new.is_stereo and not old.is_stereo:  # it starts the image backbone of a whole training
+        return {"model": wanted}
     differs = any(trained.get(key) != wanted[key] for key in wanted.keys() - _FREE_OPTIONS)
     if not isinstance(new, type(old)) or differs or old.condition_on not in ((), new.condition_on):
         raise GammabridgeError(

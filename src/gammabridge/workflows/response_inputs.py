@@ -1,36 +1,32 @@
 """Simulations for a response: reconstructed under the data's noise, and sorted by pointing."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from gammabridge.analysis.cuts import intensity_threshold_pe
 from gammabridge.analysis.simulated import Simulated
+from gammabridge.core.arrays import ARRAY
 from gammabridge.core.errors import GammabridgeError
-from gammabridge.core.events import EventBatch, Skies
-from gammabridge.core.progress import note
-from gammabridge.image.hillas import cleaned_intensity_pe
+from gammabridge.core.events import EventBatch
 from gammabridge.image.noise import typical_noise
-from gammabridge.image.tuning import Optics, Tuning
+from gammabridge.image.tuning import Tuning
 from gammabridge.instrument.frames import separation_deg
-from gammabridge.instrument.lattice import pixel_order
-from gammabridge.instrument.pedestals import reordered
+from gammabridge.io.array_stream import ArrayStream
 from gammabridge.io.dl1 import is_built_in, open_dl1, read_provenance, read_thrown
 from gammabridge.io.dl2 import read_dl2
 from gammabridge.io.tables import open_hdf5, reading
 from gammabridge.reconstruction.predictor import predict_file
 from gammabridge.reconstruction.reconstructor import Reconstructor
-from gammabridge.workflows.sources import FileSet
-
-NOISE_TOLERANCE = 1.1  # between a response's noise and its data's
+from gammabridge.workflows.array_conditions import NOISE_TOLERANCE as NOISE_TOLERANCE
+from gammabridge.workflows.array_conditions import conditions_of, own_noise_pe, tuned_to
+from gammabridge.workflows.array_sources import ArraySet
 
 _SAME_POINTING_DEG = 0.5
-_SAMPLE_EVENTS, _FITTED_EVENTS, _MAX_SKIES = 6000, 40_000, 16
 
 
 @dataclass(frozen=True)
@@ -87,106 +83,38 @@ def from_dl2(paths: Sequence[Path]) -> Inputs:
 def from_dl1(
     model: Reconstructor, paths: Sequence[Path], data: Sequence[Path], light_scale: float | None
 ) -> Inputs:
-    """With `data`, each simulated image is first taken again under its sky."""
+    """With `data`, each simulated image is first taken again under its telescope's sky."""
     needs_images = model.needs_images or bool(data)
-    simulations = FileSet(paths, role="response", needs_images=needs_images, camera=model.camera)
-    tuning, threshold_pe = None, None
+    simulations = ArraySet(paths, model.cameras, role="response", needs_images=needs_images)
+    tunings: dict[int, Tuning] = {}
+    threshold_pe = 0.0
     if data:
         require_real_simulations(paths, data)
-        observed = FileSet(
-            data, role="target", needs_images=True, camera=model.camera, is_trained_on=False
+        observed = ArraySet(
+            data, model.cameras, role="target", needs_images=True, is_trained_on=False
         )
-        tuning, threshold_pe = _conditions(model, simulations, observed, light_scale)
+        tunings, threshold_pe = conditions_of(model, simulations, observed, light_scale)
     elif light_scale is not None:
         raise GammabridgeError("--light-scale describes the data. Name that with --data.")
     parts, noises, built_in = {}, [], False
     for path in paths:
         with open_dl1(path) as dl1:
-            streams = simulations.streams_of(dl1)
-            if len(streams) > 1:
-                raise GammabridgeError(
-                    f"{path} holds {len(streams)} telescopes, and a response from DL1 is for one. "
-                    "Run 'gammabridge predict' on it, and give the DL2."
-                )
-            (stream,) = streams
-            sample = stream.sample(_MAX_SKIES).skies
-            own = [typical_noise(s).std_pe for s in (sample.known if sample else ()) if s.in_images]
-            changes = []
-            if tuning is not None:
-                _require_quieter(path, own, tuning)
-                order = pixel_order(model.camera, stream.camera)
-                changes = [
-                    replace(tuning, skies=tuple(reordered(s, order) for s in tuning.skies)).apply
-                ]
-            found, _ = predict_file(model, dl1, False, *changes)
-            parts[path] = Simulated(stream.header, found[stream.tel_id], read_thrown(dl1.hdf5))
-            noises += own
+            array = ArrayStream(dl1, simulations.streams_of(dl1))
+            own = {stream.tel_id: own_noise_pe(stream) for stream in array.streams}
+            changes = tuned_to(model, path, array.streams, own, tunings)
+            found, _ = predict_file(model, dl1, False, changes.apply_to)
+            joint = found.get(ARRAY, found[array.streams[0].tel_id])
+            seen = array.is_seen
+            parts[path] = Simulated(array.header[seen], joint[seen], read_thrown(dl1.hdf5))
+            noises += [np.mean(known)] if (known := [*filter(None, own.values())]) else []
             built_in |= is_built_in(read_provenance(dl1.hdf5))
-    noises = [typical_noise(sky).std_pe for sky in tuning.skies] if tuning else noises
+    if tunings:
+        each = ([typical_noise(sky).std_pe for sky in t.skies] for t in tunings.values())
+        noises = [np.mean([*map(np.median, each)])]
     intensity = np.concatenate([part.found.intensity_pe for part in parts.values()])
-    threshold_pe = max(threshold_pe or 0, intensity_threshold_pe(intensity))
+    threshold_pe = max(threshold_pe, intensity_threshold_pe(intensity))
     noise_pe = float(np.median(noises or 0))
     return Inputs(_by_pointing(parts), model.file.checksum, built_in, noise_pe, threshold_pe)
-
-
-def _conditions(
-    model: Reconstructor, simulations: FileSet, data: FileSet, light_scale: float | None
-) -> tuple[Tuning, float]:
-    """The data's skies, in the model's pixel order, its optics and its intensity threshold."""
-    intensities, skies = [], []
-    for events in data.batches(_SAMPLE_EVENTS):
-        order, own = pixel_order(events.camera, model.camera), events.known_skies().in_use()
-        intensities.append(cleaned_intensity_pe(events))
-        skies.append(Skies(own.index, tuple(reordered(sky, order) for sky in own.known)))
-    if not skies:
-        raise GammabridgeError(f"{data.paths[0]} holds no shower events. Give other --data.")
-    seen = Skies.concatenate(skies)
-    chosen = seen[:: -(-len(seen) // _MAX_SKIES)]
-    optics = _optics(model, simulations, data, light_scale)
-    tuning = Tuning(tuple(chosen.known[place] for place in chosen.index), optics)
-    return tuning, intensity_threshold_pe(np.concatenate(intensities))
-
-
-def _optics(
-    model: Reconstructor, simulations: FileSet, data: FileSet, light_scale: float | None
-) -> Optics:
-    """A model that was tuned to other optics is a sign that the simulations need the same.
-
-    They may have been made for this night already, so the optics are fitted anew.
-    """
-    tuned = model.file.header["training"].get("tuning") or {}
-    if (tuned.get("light_scale", 1), tuned.get("spill", 0)) == (1, 0):
-        return Optics(light_scale or 1)
-    if simulations.n_gammas == simulations.n_events:
-        if light_scale is not None:
-            return Optics(light_scale, tuned["spill"] * (light_scale != 1))
-        raise GammabridgeError(
-            f"{model.file.path.name} was tuned to other optics than its source's (light × "
-            f"{tuned['light_scale']:.2f}). Add simulated protons, so that these simulations can be "
-            "tuned too, or pass --light-scale: 1 if they were made for this night."
-        )
-    from gammabridge.datasets.store import EventStore  # needs torch, which is slow to import
-    from gammabridge.datasets.tuning import tuning_to
-
-    share = simulations.n_events / (simulations.n_events - simulations.n_gammas)
-    with tempfile.TemporaryDirectory(prefix="gammabridge-") as scratch:
-        source = simulations.batches(round(_FITTED_EVENTS * min(share, 4)))
-        stores = (
-            EventStore.stage(Path(scratch, "source"), source, labelled=True),
-            EventStore.stage(Path(scratch, "data"), data.batches(_FITTED_EVENTS), labelled=False),
-        )
-        _, found = tuning_to(*stores, light_scale)
-    note(f"The simulations get light × {found.light_scale:.2f}, {found.spill:.0%} of it spilled.")
-    return Optics(found.light_scale, found.spill)
-
-
-def _require_quieter(path: Path, own_pe: list[float], tuning: Tuning) -> None:
-    wanted = min(typical_noise(sky).std_pe for sky in tuning.skies)
-    if own_pe and np.median(own_pe) > NOISE_TOLERANCE * wanted:
-        raise GammabridgeError(
-            f"{path} has more noise ({np.median(own_pe):.2f} p.e.) than the data ({wanted:.2f}), "
-            "and noise cannot be taken away. Give simulations of a darker sky."
-        )
 
 
 def _by_pointing(parts: dict[Path, Simulated]) -> list[tuple[Simulated, Simulated | None]]:

@@ -10,7 +10,6 @@ from gammabridge.core.arrays import ArrayBatch
 from gammabridge.core.cluster import Scheduler, connected
 from gammabridge.core.config import Config
 from gammabridge.core.errors import GammabridgeError, suggest
-from gammabridge.core.events import EventBatch
 from gammabridge.core.files import PathLike, claim_output
 from gammabridge.core.progress import progress_bar
 from gammabridge.core.provenance import provenance
@@ -94,11 +93,6 @@ def intensity_cut(min_intensity_pe: float) -> Selection | None:
         return mean_intensity_pe(array) > min_intensity_pe
 
     return select if min_intensity_pe else None
-
-
-def with_progress(run: SimulationRun) -> Iterator[EventBatch]:
-    """Every telescope's images."""
-    return (images for array in arrays_with_progress(run) for images in array.images if len(images))
 
 
 def arrays_with_progress(run: SimulationRun) -> Iterator[ArrayBatch]:

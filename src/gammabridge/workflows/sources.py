@@ -38,7 +38,7 @@ class FileSet:
                 others |= {str(s.camera) for s in dl1.streams if s not in streams}
                 if not streams:
                     raise GammabridgeError(
-                        f"{path} has no events of {self.camera}, which the source is from. "
+                        f"{path} has no events of {self}, which the source is from. "
                         "Give files of one telescope type."
                     )
                 for stream in streams:
@@ -49,13 +49,16 @@ class FileSet:
                 "more gammas than real data. Adapt to a night with a multiplier of 1."
             )
         if others:
-            note(f"Using {self.camera}, and leaving out {'; '.join(sorted(others))}.")
+            note(f"Using {self}, and leaving out {'; '.join(sorted(others))}.")
         if role == "source" and self.n_gammas in (0, self.n_events):
             raise GammabridgeError(
                 f"The source ({paths[0].name}{', ...' * (len(paths) > 1)}) holds no "
                 f"{'protons' if self.n_gammas else 'gammas'}. "
                 "Give simulations of both gammas and protons."
             )
+
+    def __str__(self) -> str:
+        return str(self.camera)
 
     def streams_of(self, dl1: Dl1File) -> list[TelescopeStream]:
         return [stream for stream in dl1.streams if same_telescope(stream.camera, self.camera)]

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from gammabridge.core.config import Config, paths_beside, read_yaml, within
 from gammabridge.core.errors import GammabridgeError, suggest
 from gammabridge.core.files import PathLike, existing_file
+from gammabridge.core.methods import MODELS
 from gammabridge.simulation.config import MAX_ZENITH_DEG, Conditions, Seed
 from gammabridge.training.config import Recipe
 
@@ -35,6 +36,7 @@ class Shift(Conditions):
     poisson_pe: Annotated[float, within(0, 1000)] = 0.0
     zenith_deg: Annotated[float, within(0, MAX_ZENITH_DEG)] = 20.0
     gamma_fraction: Annotated[float, within(0, 1)] | None = None  # of the target only
+    telescope_conditions: dict[int, dict[str, Any]] = {}
 
     @property
     def simulated(self) -> dict[str, Any]:
@@ -65,9 +67,25 @@ class Study(Config):
     recipe: dict[str, Any] = {}
     seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
     scenarios: Annotated[dict[Name, dict[str, Any] | None], Field(min_length=1)]
+    every_model: dict[str, Any] | None = None  # a scenario for each registered model that has none
     efficiency: Annotated[float, within(0.01, 1)] = 0.7
     diagnosable: bool = False  # the models carry the simulations that `diagnose` compares with
     rank: bool = False  # the scenarios, without the target's labels
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_every_model(cls, values: Any) -> Any:
+        """A scenario with a model's name changes that model's options."""
+        if not isinstance(values, dict) or not isinstance(values.get("every_model"), dict):
+            return values
+        given = values.get("scenarios") or {}
+        if not isinstance(given, dict) or not all(
+            isinstance(v, dict | None) for v in given.values()
+        ):
+            return values
+        names = [name for name in MODELS.names() if not MODELS[name].is_stereo]
+        added = {n: {"model": n} | values["every_model"] | (given.get(n) or {}) for n in names}
+        return values | {"scenarios": given | added}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -82,6 +100,13 @@ class Study(Config):
                 raise ValueError(f"there is no {role} data. Name its files with --{role}.")
         return self
 
+    @property
+    def is_of_arrays(self) -> bool:
+        """Whether it scores array events, and not each image."""
+        parts = [self.simulation, *(part for part in self.test if isinstance(part, dict))]
+        is_stereo = (self.scenario(name).model_options.is_stereo for name in self.scenarios)
+        return any(part.get("telescopes", 1) != 1 for part in parts) or any(is_stereo)
+
     def scenario(self, name: str) -> Scenario:
         """A scenario adapts only if it says so."""
         options = {"adapt": None} | self.recipe | (self.scenarios[name] or {})
@@ -89,9 +114,7 @@ class Study(Config):
         if scenario.adapted_to not in (None, *self.conditions):
             known = suggest(str(scenario.adapted_to), self.conditions)
             raise GammabridgeError(f"scenario '{name}': adapted_to: no such condition. {known}")
-        if not set(self.conditions if scenario.only is None else scenario.only) & {
-            *self.conditions
-        }:
+        if scenario.only and not {*scenario.only} & {*self.conditions}:
             raise GammabridgeError(f"scenario '{name}': only: it names none of the conditions.")
         return scenario
 

@@ -11,17 +11,20 @@ from typing import Any
 import numpy as np
 
 from gammabridge.analysis.merit import gamma_runs
+from gammabridge.core.arrays import ArrayBatch, images_of
 from gammabridge.core.errors import GammabridgeError
-from gammabridge.core.events import EventBatch, Thrown
+from gammabridge.core.events import Thrown
 from gammabridge.core.files import list_files, write_bytes
 from gammabridge.core.progress import note
 from gammabridge.core.provenance import describe_file, digest_of, software_version
+from gammabridge.datasets.array_store import ArrayStore
 from gammabridge.datasets.store import EventStore
 from gammabridge.image.added_noise import AddedNoise
 from gammabridge.io.dl1 import open_dl1, read_thrown
 from gammabridge.simulation.config import Night, Production
+from gammabridge.workflows.array_sources import ArraySet
 from gammabridge.workflows.origins import located
-from gammabridge.workflows.simulate import production_of, simulation_run, with_progress
+from gammabridge.workflows.simulate import arrays_with_progress, production_of, simulation_run
 from gammabridge.workflows.simulate_night import night_of, wobble_runs
 from gammabridge.workflows.sources import FileSet
 from gammabridge.workflows.studies.config import ROLES, Shift, Study
@@ -37,6 +40,7 @@ class DataSet:
     productions: tuple[Production | Night, ...]
     files: tuple[Path, ...]
     poisson_pe: float
+    is_of_arrays: bool = False
 
     @cached_property
     def parts(self) -> list[dict[str, Any]]:
@@ -51,34 +55,44 @@ class DataSet:
 
     def folder(self, work: Path) -> Path:
         """Added noise is not stored, so data sets that differ only in it share a folder."""
-        return work / f"data-{digest_of([self.role, self.parts, software_version()])}"
+        staged = [self.role, self.parts, software_version(), *["arrays"] * self.is_of_arrays]
+        return work / f"data-{digest_of(staged)}"
 
     def open(self, work: Path) -> EventStore:
+        """Its images one by one: of an array, those of the largest type of telescope."""
+        store = self.open_whole(work)
+        return store.types[0] if isinstance(store, ArrayStore) else store
+
+    def open_whole(self, work: Path) -> EventStore | ArrayStore:
         folder = self.folder(work)
-        batches = self._simulate(folder) if self.productions else self._read(folder)
-        store = EventStore.stage(folder, batches, labelled=self.role in ("source", "test"))
+        batches: Iterator[Any] = self._simulate(folder) if self.productions else self._read(folder)
+        if self.productions and not self.is_of_arrays:
+            batches = images_of(batches)
+        kind = ArrayStore if self.is_of_arrays else EventStore
+        store = kind.stage(folder, batches, labelled=self.role in ("source", "test"))
         return store.with_noise(AddedNoise(self.poisson_pe) if self.poisson_pe else None)
 
     def thrown(self, work: Path) -> list[Thrown]:
         return [Thrown(**run) for run in json.loads((self.folder(work) / _THROWN).read_bytes())]
 
-    def _simulate(self, folder: Path) -> Iterator[EventBatch]:
+    def _simulate(self, folder: Path) -> Iterator[ArrayBatch]:
         note(f"Simulating the {self.role}.")
         thrown = []
         for production in self.productions:
             if isinstance(production, Night):
-                runs = wobble_runs(production)
-                yield from (events[events.is_shower] for r in runs for events in r.batches())
+                arrays = (array for run in wobble_runs(production) for array in run.arrays())
+                yield from (array[array.events().is_shower] for array in arrays)
                 continue
             run = simulation_run(production)
-            yield from with_progress(run)
+            yield from arrays_with_progress(run)
             thrown += [run.thrown] * (production.beam.particle != "proton")
         _write_thrown(folder, thrown)
 
-    def _read(self, folder: Path) -> Iterator[EventBatch]:
-        files = FileSet(self.files, role=self.role, needs_images=True)
+    def _read(self, folder: Path) -> Iterator[Any]:
+        kind = ArraySet if self.is_of_arrays else FileSet
+        files = kind(self.files, role=self.role, needs_images=True)
         note(f"Reading the {self.role}: {files.n_events:,} events.")
-        yield from files.batches()
+        yield from files.arrays() if isinstance(files, ArraySet) else files.batches()
         contents = []
         for path in self.files if self.role == "test" else ():
             with open_dl1(path) as dl1:
@@ -99,7 +113,7 @@ def data_set(study: Study, role: str, shift: Shift) -> DataSet:
                 f"The {role} is given as files, so '{key}' cannot shift "
                 "it. In conditions, only poisson_pe applies to files."
             )
-        return DataSet(role, (), tuple(list_files(inputs)), shift.poisson_pe)
+        return DataSet(role, (), tuple(list_files(inputs)), shift.poisson_pe, study.is_of_arrays)
     productions = []
     for index, part in enumerate(inputs):
         seed = (study.data_seed * len(ROLES) + ROLES.index(role)) * 1000 + index
@@ -110,7 +124,7 @@ def data_set(study: Study, role: str, shift: Shift) -> DataSet:
             raise GammabridgeError(f"The {role}'s part {index + 1}: {error}") from None
     if fraction is not None:
         productions = _with_gamma_fraction(productions, fraction)
-    return DataSet(role, tuple(productions), (), shift.poisson_pe)
+    return DataSet(role, tuple(productions), (), shift.poisson_pe, study.is_of_arrays)
 
 
 def night_set(study: Study, shift: Shift) -> DataSet | None:
@@ -118,10 +132,12 @@ def night_set(study: Study, shift: Shift) -> DataSet | None:
         return None
     seed = (study.data_seed + 1) * len(ROLES) * 1000 - 1  # one that no target is given
     try:
-        night = night_of(**{"seed": seed} | study.night | shift.simulated)
+        array = {key: v for key, v in study.simulation.items() if key.startswith("telescope")}
+        night = night_of(**{"seed": seed} | array | study.night | shift.simulated)
     except GammabridgeError as error:
         raise GammabridgeError(f"The study's night: {error}") from None
-    return DataSet("night", (_scaled_night(night, study.scale),), (), shift.poisson_pe)
+    runs = (_scaled_night(night, study.scale),)
+    return DataSet("night", runs, (), shift.poisson_pe, study.is_of_arrays)
 
 
 def _with_gamma_fraction(parts: list[Production | Night], fraction: float) -> list[Any]:

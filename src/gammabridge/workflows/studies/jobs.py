@@ -3,24 +3,27 @@
 import hashlib
 import inspect
 import json
+import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from gammabridge.core.files import write_bytes
-from gammabridge.core.methods import ADAPTATIONS, BALANCERS, MODELS
 from gammabridge.core.provenance import digest_of, provenance, software_version
+from gammabridge.datasets.array_store import ArrayStore
 from gammabridge.datasets.batches import TrainingData
-from gammabridge.reconstruction.model_file import read_model
+from gammabridge.image.noise import Noise
+from gammabridge.reconstruction.model_file import ModelFile, read_model
 from gammabridge.reconstruction.network_training import train_network
 from gammabridge.reconstruction.reconstructor import load_model
-from gammabridge.training.config import Recipe
+from gammabridge.reconstruction.stereo_training import train_stereo
+from gammabridge.training.config import Recipe, register_methods
+from gammabridge.workflows.array_training import array_noise_for, require_array
 from gammabridge.workflows.matching import SAMPLE_EVENTS, added_noise_for, noise_of_images
 from gammabridge.workflows.recipes import require_target_events
 from gammabridge.workflows.studies.data import DataSet
 from gammabridge.workflows.studies.scores import Test, score
-
-_REGISTRIES = {"model": MODELS, "adapt": ADAPTATIONS, "balance": BALANCERS}
 
 
 @dataclass
@@ -34,9 +37,8 @@ class Job:
     tests: list[Test] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        chosen = {key: getattr(self.recipe, key) for key in _REGISTRIES}
         # The classes travel with the job: a worker has not run the script that registered them.
-        self.methods = {k: (c["name"], _REGISTRIES[k][c["name"]]) for k, c in chosen.items() if c}
+        self.methods = self.recipe.methods()
 
     @cached_property
     def name(self) -> str:
@@ -57,6 +59,11 @@ class Job:
     def work(self) -> Path:
         return self.folder / "work"
 
+    @property
+    def cost_path(self) -> Path:
+        """Holds the processor seconds of the training, since it last resumed."""
+        return self.work / f"seconds-{self.name}.json"
+
     def scores_path(self, test: Test) -> Path:
         tested = [test.data.description, test.target and test.target.description, *test[2:5]]
         tested += [test.night.description] if test.night else []
@@ -72,11 +79,12 @@ class Job:
 
 
 def run_job(job: Job) -> None:
-    for key, (name, method) in job.methods.items():
-        _REGISTRIES[key].register(name, method)
+    register_methods(job.methods)
     tests = job.pending()
     if not job.model_path.exists():
+        start_s = time.process_time()
         _train(job)
+        write_bytes(job.cost_path, json.dumps(time.process_time() - start_s).encode())
     model = load_model(job.model_path)
     for test in tests:
         scores = score(model, job.source, test, job.work)
@@ -84,27 +92,53 @@ def run_job(job: Job) -> None:
 
 
 def _train(job: Job) -> None:
+    record = provenance(
+        "study", source=job.source.description, target=job.target and job.target.description
+    )
+    checkpoint = job.work / f"checkpoint-{job.name}.pt"
+    start = read_model(job.start.model_path) if job.start else None
+    run = _train_on_arrays if job.recipe.model_options.is_stereo else _train_on_images
+    run(job, record, checkpoint, start)
+    checkpoint.unlink(missing_ok=True)
+
+
+def _train_on_images(
+    job: Job, record: dict[str, Any], checkpoint: Path, start: ModelFile | None
+) -> None:
     recipe, source = job.recipe, job.source.open(job.work)
     target = job.target.open(job.work) if job.target else None
     if target is not None:
         require_target_events(recipe, len(target), "of the study")
     measured = (source, target) if target and recipe.match_noise else ()
-    added_noise = added_noise_for(
-        recipe, [noise_of_images(s.sample(SAMPLE_EVENTS)) for s in measured]
-    )
-    record = provenance(
-        "study", source=job.source.description, target=job.target and job.target.description
-    )
-    if not recipe.is_network:
+    noise = added_noise_for(recipe, [noise_of_images(s.sample(SAMPLE_EVENTS)) for s in measured])
+    if recipe.is_network:
+        data = TrainingData(source, target, noise)
+        train_network(recipe, data, checkpoint, job.model_path, record, start, job.is_diagnosable)
+    else:
         sampler = (lambda _: source.batches()) if job.is_diagnosable else None
-        train = recipe.model_options.train
-        train(recipe, source.batches(), added_noise, job.model_path, record, sampler)
-        return
-    checkpoint = job.work / f"checkpoint-{job.name}.pt"
-    start = read_model(job.start.model_path) if job.start else None
-    data = TrainingData(source, target, added_noise)
-    train_network(recipe, data, checkpoint, job.model_path, record, start, job.is_diagnosable)
-    checkpoint.unlink(missing_ok=True)
+        recipe.model_options.train(recipe, source.batches(), noise, job.model_path, record, sampler)
+
+
+def _train_on_arrays(
+    job: Job, record: dict[str, Any], checkpoint: Path, start: ModelFile | None
+) -> None:
+    recipe, source = job.recipe, job.source.open_whole(job.work)
+    target = job.target.open_whole(job.work) if job.target else None
+    assert isinstance(source, ArrayStore) and isinstance(target, ArrayStore | None)
+    require_array(recipe, source.stations, "of the study")
+    if target is not None:
+        require_target_events(recipe, len(target), "of the study")
+
+    def measure(tel_id: int) -> list[Noise]:
+        stores = (array.stations[tel_id].images for array in (source, target) if array)
+        return [noise_of_images(store.sample(SAMPLE_EVENTS)) for store in stores]
+
+    noise = array_noise_for(recipe, source.stations, target.stations if target else (), measure)
+    if recipe.is_network:
+        files = checkpoint, job.model_path
+        train_stereo(recipe, source, target, noise, *files, record, start, job.is_diagnosable)
+    else:
+        recipe.model_options.train(recipe, source.arrays(), noise, job.model_path, record)
 
 
 def _outside_code(method: type) -> str:

@@ -1,5 +1,6 @@
 """Testing one model of a study."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +11,10 @@ from gammabridge.analysis.features import project_features
 from gammabridge.analysis.merit import Outcomes, figures_of_merit, outcomes
 from gammabridge.analysis.results import bootstrap_errors
 from gammabridge.analysis.selection import overall_error
+from gammabridge.core.arrays import ArrayBatch
 from gammabridge.core.events import EventBatch
 from gammabridge.core.parallel import ordered_map
+from gammabridge.datasets.array_store import ArrayStore
 from gammabridge.datasets.split import held_out_showers
 from gammabridge.datasets.store import EventStore
 from gammabridge.datasets.tuning import tuning_to
@@ -33,11 +36,14 @@ class Test(NamedTuple):
 
 
 def score(model: Reconstructor, source: DataSet, test: Test, work: Path) -> dict[str, Any]:
-    store, thrown = test.data.open(work), test.data.thrown(work)
+    store, thrown = test.data.open_whole(work), test.data.thrown(work)
+    start_s = time.process_time()
     events = _outcomes(model, store, np.arange(len(store)))
+    events_per_second = len(events) / (time.process_time() - start_s)
     figures = figures_of_merit(events, thrown, test.efficiency)
     scores: dict[str, Any] = {
         "figures": figures,
+        "events_per_second": events_per_second,  # of processor time
         "errors": bootstrap_errors(figures, events, thrown, test.efficiency)
         if test.in_detail
         else [],
@@ -49,7 +55,7 @@ def score(model: Reconstructor, source: DataSet, test: Test, work: Path) -> dict
 
         (night,) = test.night.productions
         assert isinstance(night, Night)
-        scores["detection"] = detections(model, test.night.open(work), night)
+        scores["detection"] = detections(model, test.night.open_whole(work), night)
     if test.target is None or not isinstance(model, NetworkReconstructor):
         return scores
     labelled, target = source.open(work), test.target.open(work)
@@ -58,7 +64,7 @@ def score(model: Reconstructor, source: DataSet, test: Test, work: Path) -> dict
         scores["features"] = project_features(*map(model.features, samples))
         scores["gammaness"] = [model.predict(sample).gammaness.tolist() for sample in samples]
     fraction = model.file.header["recipe"]["validation_fraction"]
-    if test.is_ranked and fraction:
+    if test.is_ranked and fraction and not source.is_of_arrays:
         rows = np.flatnonzero(held_out_showers(labelled.header.labels(), fraction))
         rows = rows[:: len(rows) // _RANKING_EVENTS + 1]
         stand_in, _ = tuning_to(labelled, target)
@@ -69,12 +75,14 @@ def score(model: Reconstructor, source: DataSet, test: Test, work: Path) -> dict
 
 def _outcomes(
     model: Reconstructor,
-    store: EventStore,
+    store: EventStore | ArrayStore,
     rows: np.ndarray,
     change: Callable[[EventBatch], EventBatch] | None = None,
 ) -> Outcomes:
     def of_part(start: int) -> Outcomes:
         events = store.take(rows[start : start + _BATCH_EVENTS])
+        if isinstance(events, ArrayBatch):
+            return outcomes(model.predict_any(events), events.events().labels())
         events = change(events) if change else events
         return outcomes(model.predict(events), events.labels())
 
