@@ -11,7 +11,7 @@ EVERY_NIGHT = 5.0  # the default model serves skies up to this many times the so
 
 _FINE_TUNING_RATE = 0.375  # of the model's own
 # A trained network can be given these without a change to its layers.
-_FREE_OPTIONS = {"name", "condition_on", "errors", "focus", "anomaly", "particles"}
+_FREE_OPTIONS = {"name", "condition_on", "errors", "focus", "anomaly", "particles", "bright"}
 
 
 def for_target(recipe: Recipe, has_target: bool) -> Recipe:
