@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 from helpers import events_of
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.metrics import roc_auc_score
 
 import gammabridge
@@ -25,6 +30,14 @@ def test_stored_trees_equal_scikit_learns(seed):
         classifier.predict_proba(unseen)[:, 1],
         atol=1e-6,
     )
+    regressor = HistGradientBoostingRegressor(max_iter=8).fit(features, answers)
+    classifier = HistGradientBoostingClassifier(max_iter=8).fit(features, answers > 0.5)
+    for boosted, theirs in (
+        (regressor, regressor.predict),
+        (classifier, classifier.decision_function),
+    ):
+        ours = Trees.from_boosted(boosted).predict(unseen)
+        np.testing.assert_allclose(ours, theirs(unseen), atol=1e-6)
 
 
 def test_the_forest_reconstructs_and_a_network_beats_it(forest, model, test_set):

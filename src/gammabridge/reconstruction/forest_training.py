@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
 from pydantic import model_validator
@@ -35,12 +35,9 @@ MAX_EVENTS = 5_000_000  # beyond this the trees outgrow the limit on model files
 _NOISE_EVENTS = 200
 
 
-class Forest(ClassicalConfig):
-    needs_images = False
+class TailCuts(ClassicalConfig):
+    """The options of every model that starts from a cleaned image."""
 
-    trees: Annotated[int, within(1, 1000)] = 50  # for regressions; classifiers get twice as many
-    depth: Annotated[int, within(1, 100)] = 30
-    leaf: Annotated[int, within(1, 10_000)] = 10
     picture_pe: Annotated[float, within(1, 1000)] = PICTURE_PE
     boundary_pe: Annotated[float, within(0.5, 1000)] = BOUNDARY_PE
     min_intensity_pe: Annotated[float, within(0, 100_000)] = 50.0
@@ -50,6 +47,17 @@ class Forest(ClassicalConfig):
         if self.boundary_pe > self.picture_pe:
             raise ValueError("boundary_pe must not be above picture_pe.")
         return self
+
+
+Cleaning = TypeVar("Cleaning", bound=TailCuts)
+
+
+class Forest(TailCuts):
+    needs_images = False
+
+    trees: Annotated[int, within(1, 1000)] = 50  # for regressions; classifiers get twice as many
+    depth: Annotated[int, within(1, 100)] = 30
+    leaf: Annotated[int, within(1, 10_000)] = 10
 
     def train(self, *arguments: Any, **options: Any) -> None:
         train_forest(*arguments, **options)
@@ -71,7 +79,7 @@ def train_forest(
         raise GammabridgeError("The files hold no shower events to train on. Give other files.")
     if first[0].charge_pe is not None:
         sample = first[0][:_NOISE_EVENTS]
-        config = _raised_above_noise(config, added_noise.apply(sample) if added_noise else sample)
+        config = raised_above_noise(config, added_noise.apply(sample) if added_noise else sample)
         recipe = recipe.changed(model={"name": "forest", **config.model_dump()})
     events, samples = _parametrise(chain(first, stream), first[0].camera, config, added_noise)
     found = ellipses(events, image_parameters(events), config.min_intensity_pe)
@@ -87,7 +95,7 @@ def train_forest(
     with progress_bar(f"Training {out.stem}", 2 * len(REGRESSIONS) + 1) as advance:
 
         def grow(table: np.ndarray, answers: np.ndarray, balanced: bool = False) -> Trees:
-            trees = _grow(table, answers, config, recipe.seed, balanced)
+            trees = grow_forest(table, answers, config, recipe.seed, balanced)
             advance(1)
             return trees
 
@@ -121,7 +129,7 @@ def train_forest(
     write_model(model)
 
 
-def _raised_above_noise(config: Forest, sample: EventBatch) -> Forest:
+def raised_above_noise(config: Cleaning, sample: EventBatch) -> Cleaning:
     """Under a bright sky the standard tail cuts would keep noise all over the camera."""
     if is_volume_reduced(sample):
         return config
@@ -163,7 +171,7 @@ def _parametrise(
     return EventBatch.concatenate(parts), [EventBatch.concatenate(firsts)] if firsts else []
 
 
-def _grow(
+def grow_forest(
     table: np.ndarray, answers: np.ndarray, config: Forest, seed: int, balanced: bool
 ) -> Trees:
     # Imported here, because reading a recipe imports this module.

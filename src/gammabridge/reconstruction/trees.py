@@ -1,6 +1,6 @@
-"""Random forests as plain arrays: no pickle to store them, and a faster walk to use them."""
+"""Forests and boosted trees as plain arrays: no pickle to store them, and a faster walk."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,21 +22,44 @@ class Trees:
     @classmethod
     def from_sklearn(cls, forest: Any) -> Self:
         """Of a regressor, or of a classifier's probability for the last class."""
+        trees = (estimator.tree_ for estimator in forest.estimators_)
+        return cls._from_nodes(
+            (t.children_left, t.children_right, t.feature, t.threshold, t.value[:, 0, -1])
+            for t in trees
+        )
+
+    @classmethod
+    def from_boosted(cls, boosted: Any) -> Self:
+        """Of histogram gradient boosting: a regressor's value, or a classifier's logit."""
+        trees = [stage[0].nodes for stage in boosted._predictors]
+        start = boosted._baseline_prediction.item()
+        return cls._from_nodes(
+            (
+                np.where(t["is_leaf"], _LEAF, t["left"].astype(np.int64)),
+                t["right"].astype(np.int64),
+                t["feature_idx"],
+                t["num_threshold"],
+                start + len(trees) * t["value"],  # `predict` takes the trees' mean
+            )
+            for t in trees
+        )
+
+    @classmethod
+    def _from_nodes(cls, trees: Iterable[tuple[np.ndarray, ...]]) -> Self:
         roots, parts, total = [], [], 0
-        for tree in (estimator.tree_ for estimator in forest.estimators_):
-            splits = np.flatnonzero(tree.children_left >= 0)
-            pairs = np.column_stack([tree.children_left[splits], tree.children_right[splits]])
-            order = np.append(0, pairs)
-            child = np.full(tree.node_count, _LEAF)
+        for left, right, feature, threshold, leaf_value in trees:
+            splits = np.flatnonzero(left >= 0)
+            order = np.append(0, np.column_stack([left[splits], right[splits]]))
+            child = np.full(len(left), _LEAF)
             child[splits] = total + 1 + 2 * np.arange(len(splits))
-            value = tree.value[:, 0, -1].astype(np.float32)
+            value = leaf_value.astype(np.float32)
             # Rounding down keeps `x <= threshold` exact for float32 features.
-            rounded = tree.threshold[splits].astype(np.float32)
-            too_high = rounded > tree.threshold[splits]
+            rounded = threshold[splits].astype(np.float32)
+            too_high = rounded > threshold[splits]
             value[splits] = np.where(too_high, np.nextafter(rounded, -np.inf), rounded)
-            parts.append((tree.feature.clip(0)[order], value[order], child[order]))
+            parts.append((feature.clip(0)[order], value[order], child[order]))
             roots.append(total)
-            total += tree.node_count
+            total += len(left)
         feature, value, child = map(np.concatenate, zip(*parts, strict=True))
         return cls(
             np.array(roots, np.int32), feature.astype(np.uint8), value, child.astype(np.int32)
