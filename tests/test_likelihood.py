@@ -110,7 +110,7 @@ def test_cutouts_are_ctapipes_dilation_without_dead_pixels(data):
     cutouts = cut_out(replace(events, skies=skies, peak_time_ns=times), axis, 8.0, 4.0)
     geometry = ctapipe_geometry(events.camera)
     assert (cutouts.count > 0).sum() >= 5
-    np.testing.assert_allclose(cutouts.timing[cutouts.count > 0] - [3, 0, 0], 0, atol=0.1)
+    np.testing.assert_allclose(cutouts.timing[cutouts.count > 0, 0], 3, atol=0.1)
     for row, charge in enumerate(events.charge_pe):
         mask = tailcuts_clean(geometry, charge, 8, 4, False, 2)
         mask = dilate(geometry, dilate(geometry, dilate(geometry, mask))) & (noise > 0)

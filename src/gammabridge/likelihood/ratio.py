@@ -42,8 +42,8 @@ class RatioNetwork:
 
     def logits(self, placed: Placed, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each pixel's logit, and its slopes. `seen` are the `readings` of all the pixels."""
-        layers = self.first, self.first.T, self.hidden, self.hidden.mT, self.biases, self.last
-        return _run(*(np.ascontiguousarray(a, np.float32) for a in layers), placed, seen)
+        parts = self.first, self.first.T, self.hidden, self.hidden.mT, self.biases, self.last
+        return _run(tuple(np.ascontiguousarray(a, np.float32) for a in parts), placed, seen)
 
     def judge(self, pixels: Pixels) -> "_Judge":
         return _Judge(self, readings(pixels.charge_pe, pixels.pedestal_pe, pixels.noise_pe))
@@ -83,16 +83,8 @@ def _swish(values: np.ndarray, slopes: np.ndarray) -> None:
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _run(
-    first: np.ndarray,
-    first_back: np.ndarray,
-    hidden: np.ndarray,
-    hidden_back: np.ndarray,
-    biases: np.ndarray,
-    last: np.ndarray,
-    placed: Placed,
-    seen: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+def _run(parts: tuple, placed: Placed, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    first, first_back, hidden, hidden_back, biases, last = parts
     showers, ends, places, positions = placed
     depth, width = biases.shape
     logit, slopes = np.empty(len(places)), np.empty((len(places), N_COORDINATES))
