@@ -33,7 +33,7 @@ def events_in(paths: Iterable[Path], n_events: int) -> Iterator[EventBatch]:
 
 
 def as_lstchain(simulated: Iterable[EventBatch], out: Path) -> Path:
-    """Simulated images in a real run's layout: unrounded floats, in Blosc chunks of 14 events."""
+    """Simulated images in a real run's layout: unrounded floats, in small Blosc chunks."""
     shutil.copyfile(DATA / "lstchain/real_run4192.h5", out)
     with open_dl1(out) as real:
         camera, rng = real.streams[0].camera, np.random.default_rng(0)

@@ -39,7 +39,9 @@ def hybrid(model, full, events, seen):
     """The network gives the direction, the energy and the end of the axis."""
     images = Images.of(events, model.options)
     seen, own = seen[images.rows], events[images.rows]
-    source = frames.sky_to_field(seen.alt_rad, seen.az_rad, own.pointing_alt_rad, own.pointing_az_rad)
+    source = frames.sky_to_field(
+        seen.alt_rad, seen.az_rad, own.pointing_alt_rad, own.pointing_az_rad
+    )
     away, seeds = images.centroid_deg - source, model.fitter.seeds(images)[:, :1]
     impact = np.hypot(*seeds[:, 0, 2:4].T) / np.hypot(*away.T)
     seeds[:, 0, :5] = np.column_stack([source, impact[:, None] * away, np.log(seen.energy_tev)])
@@ -56,12 +58,16 @@ def run(paths, models):
                     start = time.process_time()
                     if hasattr(model, "fitter"):
                         found[name], images, _, minima = model.fit(events)
-                        found[f"{name}, bare"] = from_parameters(found[name], events, images.rows, minima)
+                        found[f"{name}, bare"] = from_parameters(
+                            found[name], events, images.rows, minima
+                        )
                     else:
                         found[name] = model.predict(events)
                     seconds[name] += time.process_time() - start
                 _, network, first, *_ = models
-                found[f"{first}, bare hybrid"] = hybrid(models[first], found[first], events, found[network])
+                found[f"{first}, bare hybrid"] = hybrid(
+                    models[first], found[first], events, found[network]
+                )
                 truths.append(events.truth)
                 for name, predictions in found.items():
                     parts.setdefault(name, []).append(predictions)
@@ -83,7 +89,10 @@ def draw(curves, path):
     labels = "Angular resolution (°)", "Energy resolution"
     for column, axes in enumerate(figure.subplots(1, 2)):
         for name, own in curves.items():
-            middles, errors = np.sqrt(EDGES_TEV[1:] * EDGES_TEV[:-1]), own[1:, :, column].std(axis=0)
+            middles, errors = (
+                np.sqrt(EDGES_TEV[1:] * EDGES_TEV[:-1]),
+                own[1:, :, column].std(axis=0),
+            )
             axes.errorbar(middles, own[0, :, column], errors, marker="o", markersize=3, label=name)
         axes.set(xscale="log", xlabel="True energy (TeV)", ylabel=labels[column], ylim=(0, None))
         axes.grid(alpha=0.3)
@@ -110,22 +119,34 @@ def main(gammas, protons, figure, *paths):
             cells = [
                 f"{mean[0, k]:.3f} | {gain[0, k]:+.1f} ± {gain[1:, k].std():.1f}%" for k in (0, 1)
             ]
-            print(f"| {label} | {name} |", *cells, f"{auc(own.gammaness[inside], rivals):.3f} |", sep=" | ")
+            print(
+                f"| {label} | {name} |",
+                *cells,
+                f"{auc(own.gammaness[inside], rivals):.3f} |",
+                sep=" | ",
+            )
     is_usable = found[next(iter(models))].is_valid
     for name in models:
         predictions, own = found[name], outcomes(found[name], truth)
         valid = (predictions.is_valid[is_usable & rows].mean() for rows in (is_gamma, ~is_gamma))
-        print(name, f"{len(truth) / seconds[name]:,.0f} events a CPU second. Valid gammas, protons:")
+        print(
+            name, f"{len(truth) / seconds[name]:,.0f} events a CPU second. Valid gammas, protons:"
+        )
         print(*(f"{share:.2%}" for share in valid))
         if predictions.goodness is not None:
             energy, angle = np.abs(np.log(own.energy_ratio)), own.theta_deg
             limits = predictions.energy_error, predictions.energy_error_95
             limits += predictions.direction_error_deg, predictions.direction_error_95_deg
             inside = np.array([energy, energy, angle, angle]) < limits
-            print("Inside the 68% and 95% errors of energy, direction:", inside[:, is_gamma].mean(1))
+            print(
+                "Inside the 68% and 95% errors of energy, direction:", inside[:, is_gamma].mean(1)
+            )
             for rows in (is_gamma, ~is_gamma):
                 both = predictions.goodness[rows], predictions.noise_goodness[rows]
-                print("Goodness, noise goodness:", *np.nanquantile(both, [0.16, 0.5, 0.84], 1).T.round(2))
+                print(
+                    "Goodness, noise goodness:",
+                    *np.nanquantile(both, [0.16, 0.5, 0.84], 1).T.round(2),
+                )
     draw({name: curves[name] for name in models}, figure)
 
 

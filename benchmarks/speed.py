@@ -1,153 +1,134 @@
-"""Time the commands, file to file, beside the plain baseline. Prints a Markdown table."""
+"""Time every command and its Python function beside the plain baseline. Prints Markdown tables."""
 
+import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-from inputs import as_lstchain
-from published import DATA
-
-import gammabridge
-from gammabridge.core.events import EventBatch
-from gammabridge.image.hillas import image_parameters
+from inputs import CRAB_DEG, as_lstchain, events_in, repeated
 
 HERE = Path(__file__).parent
-# The launcher is small, because a child's peak memory starts from its parent's.
-_MEASURE = (
-    "import resource, subprocess, sys, time; start = time.perf_counter(); "
-    "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
-    "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
+SLOW_MOST = 100_000  # events, for the models that would take a quarter of an hour on more
+SMALL_FILES, SMALL_EVENTS = 100, 1000
+PLACE = "--ra", CRAB_DEG[0], "--dec", CRAB_DEG[1]
 
 
 def python(*arguments: object) -> list[float]:
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE
-    )
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
     return [float(word) for word in done.stdout.split()]
 
 
-def row(
-    label: str, events: float, seconds: float, baseline: float = 0, kilobytes: float = 0
-) -> None:
-    ratio = f"{events / seconds / baseline:.1f}" if baseline else ""
-    memory = f"{kilobytes / 1e6:.2f}" if kilobytes else ""
-    cells = label, f"{events:,.0f}", f"{seconds:.1f}", f"{events / seconds:,.0f}", ratio, memory
-    print("|", " | ".join(cells), "|", flush=True)
+class Table:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.inference, self.training = python(HERE / "baseline.py")
+        print(f"Baseline: {self.inference:.0f} events a second, {self.training:.0f} in training.\n")
+        names = "Events", "Command (s)", "Function (s)", "Events a second", "× baseline", "Peak GB"
+        print("| What |", " | ".join(names), "|\n" + "| --- " * 7 + "|")
+
+    def run(self, remark: str | None, events: int, *arguments: object, out: str = "") -> Path:
+        """A `remark` of None makes no row."""
+        start, name = time.perf_counter(), arguments[0]
+        written = ("--out", self.folder / out, "--overwrite") if out else ()
+        inside_s, kilobytes = python(HERE / "timed.py", *arguments, *written)
+        whole_s = time.perf_counter() - start
+        rate, baseline = events / whole_s, self.training if name == "train" else self.inference
+        cells = f"`{name}`{remark}", f"{events:,}", f"{whole_s:.1f}", f"{inside_s:.1f}"
+        cells += f"{rate:,.0f}", f"{rate / baseline:.1f}", f"{kilobytes / 1e6:.2f}"
+        if remark is not None:
+            print(
+                "|", " | ".join(cell if events or cell.strip("0.") else "" for cell in cells), "|"
+            )
+        sys.stdout.flush()
+        return self.folder / out
 
 
-def command(label: str, events: float, baseline: float, *arguments: object) -> float:
-    seconds, kilobytes = python(
-        "-c", _MEASURE, sys.executable, "-m", "gammabridge", *arguments, "--overwrite"
-    )
-    if label:
-        row(label, events, seconds, baseline, kilobytes)
-    return seconds
+def time_commands(table: Table, n_events: int, models: dict[str, Path], subrun: Path) -> None:
+    run, compact, folder = table.run, models["compact"], table.folder
+    n_protons = max(n_events // 20, 500)
+    gammas = run("", n_events, "simulate", "gamma-diffuse", "--events", n_events, out="g.h5")
+    protons = run(None, 0, "simulate", "proton", "--events", n_protons, out="p.h5")
+    options = "--source", gammas, protons, "--epochs", 1
+    run(", one epoch", round(0.9 * (n_events + n_protons)), "train", *options, out="model")
+    dl2 = run(", ctapipe", n_events, "predict", compact, gammas, out="dl2") / "g.dl2.h5"
+    run("", n_events, "evaluate", dl2, out="scores")
+    run("", n_events, "irf", dl2, out="irf")
+    gammas.unlink()
+
+    (night := folder / "night").mkdir(exist_ok=True)
+    path = repeated(subrun, n_events, night / "dl1.h5")
+    for name, model in reversed(models.items()):
+        if name != "physnet" or n_events <= SLOW_MOST:
+            dl2 = run(f", lstchain, `{name}`", n_events, "predict", model, path, out="real")
+    dl3 = run("", n_events, "dl3", dl2, out="dl3")
+    run("", n_events, "detect", dl3, *PLACE, out="detection")
+    run("", n_events, "inspect", path)
+    run("", n_events, "diagnose", compact, path, out="diagnosis")
+    run("", n_events, "explain", compact, path, out="explained")
+    run("", n_events, "night", compact, night, *PLACE, "--keep-failed", out=f"night-{n_events}")
+    at_once = "--settle-seconds", 0, "--stop-after-idle", 0
+    run("", n_events, "watch", compact, night, *PLACE, *at_once, out="watched")
+    shutil.rmtree(night)
 
 
-def timed(function: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
+def time_small_files(table: Table, compact: Path, subrun: Path) -> None:
+    (many := table.folder / "many").mkdir(exist_ok=True)
+    first = repeated(subrun, SMALL_EVENTS, many / "0.h5")
+    for copy in range(1, SMALL_FILES):
+        shutil.copyfile(first, many / f"{copy}.h5")
+    remark, n_events = f", {SMALL_FILES} lstchain files", SMALL_FILES * SMALL_EVENTS
+    table.run(remark, n_events, "predict", compact, many, out="many-dl2")
+    shutil.rmtree(many)
 
 
-def time_training(folder: Path, source: list[Path], small: list[Path], baseline: float) -> None:
-    def train(label: str, events: float, model: str, *options: object) -> float:
-        options = ("--model", model, *options, "--out", folder / model)
-        return command(label, events, baseline * (model != "forest"), "train", *options)
-
-    train("`train`, forest", 100_000, "forest", "--source", *source)
-    train("`train`, physnet, 3 epochs", 3 * 9000, "physnet", "--source", *small, "--epochs", 3)
-    # The difference of two lengths leaves out start-up and staging.
-    for method in ("dann", "deepjdot", "deepcoral", "none"):
-        adapt = ("--adapt", method, "--target", small[1]) if method != "none" else ()
-        short, long = (
-            train("", 0, "compact", "--source", *small, *adapt, "--epochs", n) for n in (2, 22)
-        )
-        row(f"training steps alone, compact, `--adapt {method}`", 20 * 9000, long - short, baseline)
-    train("`train`, compact, 3 epochs", 3 * 90_000, "compact", "--source", *source, "--epochs", 3)
-
-
-def time_prediction(folder: Path, source: list[Path], baseline: float) -> None:
-    large, out = as_lstchain(source, folder / "lstchain.h5"), ("--out", folder / "dl2")
-    for model in ("compact", "physnet", "forest"):
-        command("", 0, 0, "predict", folder / model, DATA / "lstchain/real_run4192.h5", *out)
-        command(
-            f"`predict`, {model}, lstchain",
-            100_000,
-            baseline,
-            "predict",
-            folder / model,
-            large,
-            *out,
-        )
-    compact = ("predict", folder / "compact")
-    command("`predict`, compact, two ctapipe files", 100_000, baseline, *compact, *source, *out)
-    command(
-        "`predict`, compact, start-up", 17, 0, *compact, DATA / "lstchain/real_run4192.h5", *out
-    )
-    seconds = timed(lambda: gammabridge.predict(compact[1], large, out=out[1], overwrite=True))
-    row("`gammabridge.predict()`, compact, lstchain", 100_000, seconds, baseline)
-    large = as_lstchain(source * 4, folder / "lstchain.h5")
-    command("`predict`, compact, lstchain", 400_000, baseline, *compact, large, *out)
-    command(
-        "`evaluate`",
-        100_000,
-        0,
-        "evaluate",
-        *(folder / "dl2").glob("[gp]*"),
-        "--out",
-        folder / "scores",
-    )
-
-
-def time_parameters(path: Path) -> None:
-    sys.path.append(str(HERE.parent / "tests"))
-    from helpers import ctapipe_parameters
-
-    with gammabridge.open_dl1(path) as dl1:
-        events = EventBatch.concatenate(list(dl1.batches()))
-    assert np.isfinite(
-        image_parameters(events[:50])[:, 0] + ctapipe_parameters(events[:50])[:, 0]
-    ).any()
-    row("cleaning and parameters, one core", len(events), timed(lambda: image_parameters(events)))
-    row("the same in a ctapipe loop", len(events), timed(lambda: ctapipe_parameters(events)))
-
-
-def main(folder: Path) -> None:
-    inference, training = python(HERE / "baseline.py")
-    print(f"Plain baseline: {inference:.0f} events a second, and {training:.0f} in training.\n")
-    print(
-        "| What | Events | Seconds | Events a second | × baseline | Peak GB |\n"
-        + "| --- " * 6
-        + "|"
-    )
-    sizes = {"gamma-diffuse": 60_000, "proton": 40_000, "gamma": 60_000}
-    for kind, events in sizes.items():
-        options = ("simulate", kind, "--nsb", 2.5, "--seed", 11)
-        command("", 0, 0, *options, "--events", events // 10, "--out", folder / f"small-{kind}.h5")
-        command(
-            f"`simulate {kind}`",
-            events,
+def main(folder: Path, sizes: list[int]) -> None:
+    table = Table(folder)
+    run = table.run
+    source = [
+        run(None, 0, "simulate", kind, "--events", 6000, "--seed", 11, out=f"{kind}.h5")
+        for kind in ("gamma-diffuse", "proton")
+    ]
+    # Speed does not depend on how well a network has learned.
+    epochs = {"compact": 5, "prime": 0.1, "physnet": 0.1, "forest": 1}
+    few = [
+        run(None, 0, "simulate", kind, "--events", 300, out=f"few-{kind}.h5")
+        for kind in ("gamma-diffuse", "proton")
+    ]
+    models = {
+        name: run(
+            None,
             0,
-            *options,
-            "--events",
-            events,
-            "--out",
-            folder / f"{kind}.h5",
+            "train",
+            "--source",
+            *(few if n < 1 else source),
+            "--model",
+            name,
+            "--epochs",
+            n,
+            out=name,
         )
-    source, small = (
-        [folder / f"{size}{kind}.h5" for kind in list(sizes)[:2]] for size in ("", "small-")
-    )
-    time_parameters(small[0])
-    time_training(folder, source, small, training)
-    time_prediction(folder, source, inference)
+        for name, n in epochs.items()
+    }
+    subrun = as_lstchain(events_in(source[::-1], 7500), folder / "subrun.h5")
+    for n_events in sizes:
+        time_commands(table, n_events, models, subrun)
+    time_small_files(table, models["compact"], subrun)
+    run("", 0, "export", models["compact"], out="model.onnx")
+    run(" `paper`, debug", 0, "study", "paper", "--preset", "debug", out="study")
+    run(", debug", 0, "demo", "--preset", "debug", out="demo")
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "gammabridge", "--help"], check=True, capture_output=True)
+    print(f"\n`--help`: {time.perf_counter() - start:.2f} s\n", flush=True)
+    subprocess.run([sys.executable, HERE / "stages.py", subrun, *models.values()], check=True)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 100_000, 1_000_000])
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(scratch), parser.parse_args().sizes)

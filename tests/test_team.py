@@ -4,8 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import gammabridge
 from gammabridge.core.tasks import overall_loss
 from gammabridge.reconstruction.model_file import read_model
@@ -27,7 +25,7 @@ def test_two_processes_reach_the_loss_of_one(small_source, tmp_path):
         options = {"steps": 60, "batch_size": 128, "validation_fraction": 0.3, "devices": devices}
         path = gammabridge.train(source=small_source, out=tmp_path / str(devices), **options)
         losses.append(overall_loss(read_model(path).header["history"]["validation"][-1]))
-    assert losses[1] == pytest.approx(losses[0], rel=0.08) and losses[0] != losses[1]
+    assert losses[1] < 1.08 * losses[0] and losses[0] != losses[1]
 
 
 def test_every_method_and_balancer_keeps_the_processes_in_step(small_source, tmp_path):

@@ -22,6 +22,7 @@ Scheduler = Any  # a number of local workers, an address, a file, or a Dask clie
 MAX_LOCAL_WORKERS = 256
 
 _CONNECT_SECONDS = 10
+_NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # it always opens a port
 _AHEAD = 3  # tasks for each worker, in an ordered map
 _client: ContextVar[Any] = ContextVar("client", default=None)
 _one_task = threading.Lock()
@@ -73,7 +74,7 @@ def as_finished(
     client, held = _client.get(), _Held(function)
     futures = {client.submit(_task, held, _Held(item), pure=False): item for item in items}
     try:
-        for future in as_completed(futures):
+        for future in as_completed(futures, loop=client.loop):
             try:
                 result = _result(future)
             except Exception as error:
@@ -94,7 +95,10 @@ def _task(function: _Held, item: Any) -> tuple[Any, list[str]]:
     # A task uses all of its worker's cores, and torch's seed and the warnings are the process's.
     with _one_task, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", GammabridgeWarning)
-        result = function.value(item.value if isinstance(item, _Held) else item)
+        try:
+            result = function.value(item.value if isinstance(item, _Held) else item)
+        except GammabridgeError as error:  # Dask would log it, with a traceback
+            result = error
     return result, [str(w.message) for w in caught if w.category is GammabridgeWarning]
 
 
@@ -109,6 +113,8 @@ def _result(future: Any) -> Any:
         ) from None
     for message in messages:
         warn(message)
+    if isinstance(result, GammabridgeError):
+        raise result
     return result
 
 
@@ -153,7 +159,7 @@ def _local(workers: int) -> Any:
         memory_limit=0,
         host="127.0.0.1",
         security=True,  # whoever can reach a scheduler can run code through it
-        dashboard_address=None,
+        scheduler_kwargs=_NO_DASHBOARD,
         silence_logs=logging.ERROR,
         env=dict.fromkeys((THREADS_VARIABLE, "OMP_NUM_THREADS"), threads) | {"TTY_COMPATIBLE": "0"},
     )
@@ -167,7 +173,7 @@ def _slurm(path: str) -> Any:
     from dask_jobqueue import SLURMCluster
 
     options: dict[str, Any] = {"processes": 1, "security": True} | read_yaml(path)
-    options.setdefault("scheduler_options", {}).setdefault("dashboard_address", None)
+    options["scheduler_options"] = _NO_DASHBOARD | options.get("scheduler_options", {})
     jobs = options.pop("jobs", 1)
     # A task uses all of a job's cores, so a worker must not be handed several at a time.
     options["worker_extra_args"] = ["--nthreads 1", *options.get("worker_extra_args", ())]

@@ -9,14 +9,17 @@ import numpy as np
 
 from gammabridge.core import tasks
 from gammabridge.core.events import EventBatch
+from gammabridge.core.parallel import ordered_map
 from gammabridge.datasets.split import held_out_showers
 from gammabridge.datasets.store import EventStore
 from gammabridge.image.added_noise import AddedNoise
+from gammabridge.image.hillas import cleaned_intensity_pe
 from gammabridge.image.tuning import Tuning
 from gammabridge.image.views import PEDESTAL, View, log_airmass, view_events
 from gammabridge.instrument import frames
 
 _MAX_VALIDATION_EVENTS = 4096
+_COMMON_PE = 200
 PEDESTAL_BLUR = 0.04
 SOURCE, TARGET = range(2)
 
@@ -62,6 +65,21 @@ class Batches:
         truth = self._data.source.header.labels()[self.training_rows]
         self.training_rows = self.training_rows[held_out_showers(truth, share)]
         self.size = min(self.size, len(self.training_rows))
+
+    def favour_bright(self, power: float) -> None:
+        """Draw the rare bright images more often. Epochs stay as long.
+
+        Choosing by the image, and not by the energy, leaves the best answer for an image the same.
+        """
+        if not power:
+            return
+        source = self._data.source
+        parts = np.array_split(self.training_rows, len(self.training_rows) // 512 + 1)
+        light = ordered_map(lambda rows: cleaned_intensity_pe(source.take(rows)), parts)
+        shares = (np.nan_to_num(np.concatenate(list(light))) / _COMMON_PE).clip(1, 100) ** power
+        # Whole copies, with the rounding carried from each event to the next.
+        copies = np.diff(np.cumsum(shares, dtype=float).round().astype(int), prepend=0)
+        self.training_rows = np.repeat(self.training_rows, copies)
 
     def training(self, step: int) -> Batch:
         rows = self.training_rows[self._positions(SOURCE, len(self.training_rows), step)]

@@ -3,7 +3,6 @@
 from functools import lru_cache
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from gammabridge.core.events import Camera, EventBatch
 from gammabridge.core.tasks import OVERVIEW
@@ -17,7 +16,7 @@ def overview(events: EventBatch) -> np.ndarray:
 
 
 @lru_cache(maxsize=16)
-def cell_means(camera: Camera) -> csr_array:
+def cell_means(camera: Camera) -> np.ndarray:
     """(pixel, cell). Cells at the rim, which hold few pixels, count for less."""
     places = np.array([camera.pixel_x_m, camera.pixel_y_m])
     # The odd offset keeps pixels off the borders, where a file's rounding would move them.
@@ -25,5 +24,4 @@ def cell_means(camera: Camera) -> csr_array:
     cell = row * OVERVIEW + column
     counts = np.bincount(cell)
     shares = 1 / np.maximum(counts, np.median(counts[cell]))[cell]
-    pixels = np.arange(camera.n_pixels)
-    return csr_array((shares.astype(np.float32), (pixels, cell)), (camera.n_pixels, OVERVIEW**2))
+    return ((cell[:, None] == np.arange(OVERVIEW**2)) * shares[:, None]).astype(np.float32)

@@ -18,6 +18,8 @@ class Compact(NetworkConfig):
     fine_tuning_steps = 1500
 
     errors: bool = True
+    focus: Annotated[float, within(0, 1)] = 0.6
+    bright: Annotated[float, within(0, 1)] = 0.4
     channels: Annotated[int, within(4, 256)] = 32
     features: Annotated[int, within(16, 2048)] = 192
 

@@ -4,28 +4,31 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from gammabridge.core.tasks import CLASS, KIND, N_OUTPUTS, TASKS
+from gammabridge.core.tasks import CLASS, KIND, TASKS
 
 
 def task_losses(
     outputs: Tensor, labels: Tensor, weights: Tensor | None = None
 ) -> dict[str, Tensor]:
     """`outputs` may have a first axis of members. `weights` change only the gradients."""
-    is_gamma, misses = labels[:, CLASS], (outputs - labels[:, :N_OUTPUTS]).abs()
+    is_gamma, logits = labels[:, CLASS], outputs[..., CLASS]
+    entropy = binary_cross_entropy_with_logits(logits, is_gamma.expand_as(logits), reduction="none")
+    misses = (outputs[..., : CLASS.start] - labels[:, : CLASS.start]).abs()
+    each = torch.cat([misses * is_gamma / is_gamma.mean().clamp(min=1e-9), entropy], dim=-1)
     if weights is not None:
-        misses = misses.detach() + weights * (misses - misses.detach())
-    errors = (misses * is_gamma).sum(dim=-2) / is_gamma.sum().clamp(min=1)
-    losses = {task: errors[..., part].mean() for task, part in TASKS.items() if part != CLASS}
-    logits = outputs[..., CLASS]
-    return losses | {"class": binary_cross_entropy_with_logits(logits, is_gamma.expand_as(logits))}
+        each = each.detach() + weights * (each - each.detach())
+    return {task: each[..., columns].mean() for task, columns in TASKS.items()}
 
 
 def precision_weights(log_errors: Tensor, labels: Tensor, power: float) -> Tensor:
-    """(event, output). An event that can be measured well should be, so it counts for more."""
+    """(event, output). An event that can be measured well should be, so it counts for more.
+
+    The weights depend on the image alone, so the best answer for an image stays the same.
+    """
     is_gamma = labels[:, CLASS]
     weights = torch.exp(-power * log_errors.detach().clamp(-4, 1))
     weights = weights * is_gamma.sum() / (weights * is_gamma).sum(dim=0).clamp(min=1e-6)
-    return weights[:, [0, 2, 2, 0, 0, 0]]
+    return torch.cat([weights[:, [0, 2, 2, 0, 0]], torch.ones_like(is_gamma)], dim=1)
 
 
 def kind_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -77,6 +77,7 @@ class NetworkConfig(Config):
     cleaned: bool = False  # see only the pixels that survive the standard cleaning
     errors: bool = False  # error bars, and a calibrated gammaness
     focus: Annotated[float, within(0, 1)] = 0.0  # the power of 1/error that weights each event
+    bright: Annotated[float, within(0, 1)] = 0.0  # that of its intensity, by which it is drawn
     members: Annotated[int, within(1, 32)] = 1  # of an ensemble
     anomaly: bool = False  # an autoencoder's score
     particles: tuple[int, ...] = ()  # the ids of two or more others than gammas; from the labels

@@ -26,6 +26,8 @@ class Prime(NetworkConfig):
     can_pretrain = True
 
     errors: bool = True
+    focus: Annotated[float, within(0, 1)] = 0.6
+    bright: Annotated[float, within(0, 1)] = 0.4
     patches: Annotated[int, within(4, 4096)] = 20  # the brightest, and those nearest to them
     blocks: Annotated[int, within(1, 48)] = 3
     width: Annotated[int, within(8, 2048)] = 48
@@ -81,15 +83,16 @@ class Block(nn.Module):
 
     def attention(self, tokens: Tensor) -> Tensor:
         """(event, from, to), as a mean over the heads."""
-        queries, keys, _ = self._split(tokens)
-        return (
-            (queries @ keys.transpose(-1, -2) * keys.shape[-1] ** -0.5).softmax(dim=-1).mean(dim=1)
-        )
+        return self._shares(*self._split(tokens)[:2]).mean(dim=1)
+
+    def _shares(self, queries: Tensor, keys: Tensor) -> Tensor:
+        # For so few tokens, torch's fused attention takes a CPU twice as long.
+        return ((queries * keys.shape[-1] ** -0.5) @ keys.transpose(2, 3)).softmax(dim=-1)
 
     def forward(self, tokens: Tensor, wanted: int | None = None) -> Tensor:
         """Only the first `wanted` tokens go on."""
         queries, keys, values = self._split(tokens)
-        heard = nn.functional.scaled_dot_product_attention(queries[:, :, :wanted], keys, values)
+        heard = self._shares(queries[:, :, :wanted], keys) @ values
         tokens = tokens[:, :wanted] + self.join(heard.transpose(1, 2).flatten(2))
         mixed: Tensor = tokens + self.mix(tokens)
         return mixed

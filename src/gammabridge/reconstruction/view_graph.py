@@ -89,7 +89,7 @@ class ViewGraph(nn.Module):
                 nearest = pixels.gather(1, shares.argmax(dim=1, keepdim=True))
                 images = torch.cat([images, _at(std_pe + zero, nearest).log1p() - 0.7], dim=1)
         if views.WITH_OVERVIEW in self._name:
-            means = torch.tensor(overview.cell_means(self._camera).toarray())
+            means = torch.tensor(overview.cell_means(self._camera))
             context.append(asinh(charge @ means / overview.UNIT_PE))
         return images, torch.cat(context, dim=1), origin, axes, has_light
 

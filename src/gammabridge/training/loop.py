@@ -59,6 +59,7 @@ def fit(
         view = recipe.model_options.full_view
         batches = Batches(data, view, recipe.batch_size, recipe.validation_fraction, recipe.seed)
         batches.keep_labels(recipe.labelled_share)
+        batches.favour_bright(recipe.model_options.bright)
         batches.particles = recipe.model_options.particles
     steps = recipe.steps or max(round(recipe.epochs * batches.steps_per_epoch), 1)
     job = _Job(recipe, batches, steps + recipe.pretrain_steps, checkpoint.absolute(), start)
@@ -132,7 +133,7 @@ def _run(
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
-            **team.trainer_options(),
+            **team.trainer_options(recipe.model_options.can_pretrain),
         )
         try:
             with torch.backends.cudnn.flags(enabled=True, deterministic=True):

@@ -43,12 +43,11 @@ class Team(LightningEnvironment):
     def node_rank(self) -> int:
         return self.rank // self._on_node
 
-    def trainer_options(self) -> dict[str, Any]:
+    def trainer_options(self, has_idle_layers: bool) -> dict[str, Any]:
         options = {"plugins": [self], "devices": self._on_node}
         if self.size == 1:
             return options
-        # Pre-training and fine-tuning each leave some layers out.
-        strategy = DDPStrategy(find_unused_parameters=True)
+        strategy = DDPStrategy(find_unused_parameters=has_idle_layers)
         return options | {"strategy": strategy, "num_nodes": self.size // self._on_node}
 
     def exchange(self, job: Any = None) -> Any:

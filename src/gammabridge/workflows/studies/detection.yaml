@@ -15,6 +15,9 @@ scenarios:
   dann: {adapt: dann}
   cdann: {adapt: cdann}
   default: {adapt: auto}
+  prime: {model: prime}
+  prime+background-matching: {model: prime, match_noise: true}
+  prime+default: {model: prime, adapt: auto}
 presets:
   quick: {conditions: *nights}
   debug:

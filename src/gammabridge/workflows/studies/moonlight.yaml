@@ -43,6 +43,19 @@ scenarios:
   default: {adapt: auto}
   default-once: {adapt: auto, adapted_to: moon-5, only: [dark, moon-2.5, moon-5, moon-10]}
   forest: {model: forest, match_noise: true, only: [moon-5, together]}
+  prime: {model: prime, only: &few [dark, moon-5, together]}
+  prime+background-matching: {model: prime, match_noise: true, only: *few}
+  prime+default: {model: prime, adapt: auto, only: *few}
+  prime+cdann: {model: prime, adapt: cdann, only: [moon-5, together]}
+  impact:
+    model: {name: impact, steps: 4000, calibration_events: 15000, min_gammas: 0}
+    <<: &fitted {match_noise: true, only: [moon-5, together]}
+  shower-model:
+    model: {name: shower-model, steps: 1000, calibration_events: 15000, min_gammas: 0}
+    <<: *fitted
+  freepact:
+    model: {name: freepact, steps: 8000, calibration_events: 15000, min_gammas: 0}
+    <<: *fitted
   cbn+background-matching: {model: compact-cbn, match_noise: true, only: [moon-5, together]}
   cdann+background-matching: {adapt: cdann, match_noise: true, only: [moon-5, together]}
   cdann+default: {adapt: cdann, tune: true, only: [together, timing]}

@@ -8,10 +8,11 @@ from gammabridge.analysis.results import Result, results_csv
 from gammabridge.core.files import write_bytes
 from gammabridge.reports.features import features_figure
 from gammabridge.reports.learning import weights_figure
-from gammabridge.reports.merit import gap_table, merit_figures, method_text, summary_table
+from gammabridge.reports.merit import gap_table, merit_figures, method_text
 from gammabridge.reports.page import SIMULATOR_CAVEAT, Section, png, write_page
 from gammabridge.simulation.config import Production
 from gammabridge.workflows.studies.config import ROLES, Scenario, Shift, Study
+from gammabridge.workflows.studies.costs import COST_TEXT, COSTS, summaries_with_costs
 from gammabridge.workflows.studies.data import data_set, kind_and_seed
 from gammabridge.workflows.studies.overview import overview, overview_names
 from gammabridge.workflows.studies.runner import Outcome
@@ -34,6 +35,7 @@ def output_names(study: Study) -> list[str]:
         "results.csv",
         "errors.csv",
         "gaps.csv",
+        COSTS,
         "report.html",
         *figures,
         *overview_names(study),
@@ -48,7 +50,7 @@ def write_report(study: Study, outcome: Outcome, folder: Path) -> None:
     results, errors = outcome.results(), outcome.results("errors")
     sections = [Section("Failed", outcome.failures)] if outcome.failures else []
     sections += overview(study, outcome, results, folder)
-    found_gaps = {}
+    found_gaps, summaries = {}, summaries_with_costs(outcome, results, folder)
     for condition in dict.fromkeys(result.condition for result in results):
         own, own_errors = ([r for r in rs if r.condition == condition] for rs in (results, errors))
         figures = merit_figures(own, own_errors)
@@ -60,7 +62,7 @@ def write_report(study: Study, outcome: Outcome, folder: Path) -> None:
                 first_seeds.setdefault(cell.scenario, scores)
         prefix = f"{condition}: " * (len(study.conditions) > 1)
         parts: list[tuple[Any, ...]] = [
-            ("Figures of merit", [], summary_table(own), [figures["true_energy"]])
+            ("Figures of merit", [COST_TEXT], summaries[condition], [figures["true_energy"]])
         ]
         if found_gaps[condition]:
             parts.append(("Gap recovered", [_GAP_TEXT], gap_table(found_gaps[condition]), []))
