@@ -23,8 +23,8 @@ from gammabridge.reconstruction.forest import POINTING
 from gammabridge.reconstruction.forest_training import (
     MAX_EVENTS,
     Forest,
-    _grow,
-    _raised_above_noise,
+    grow_forest,
+    raised_above_noise,
 )
 from gammabridge.reconstruction.model_file import write_model
 from gammabridge.reconstruction.stereo import new_stereo_model
@@ -70,7 +70,7 @@ def train_stereo_forest(
         raise GammabridgeError("The files hold no shower events to train on. Give other files.")
     for sample in noise.apply(first[0]).images:
         if sample.charge_pe is not None and len(sample) >= _SAMPLE_IMAGES:
-            config = _raised_above_noise(config, sample)
+            config = raised_above_noise(config, sample)
     images, header, samples = _parametrise(chain(first, stream), config, noise)
     truth = header.labels()[images.rows]
     require_both_classes(truth)
@@ -92,7 +92,7 @@ def train_stereo_forest(
     forests = {}
     with progress_bar(f"Training {out.stem}", len(SIZES)) as advance:
         for name, lesson in lessons.items():
-            forests[name] = _grow(*lesson, config, recipe.seed, name == "gammaness")
+            forests[name] = grow_forest(*lesson, config, recipe.seed, name == "gammaness")
             advance(1)
     options = {"name": recipe.model["name"], **config.model_dump()}
     if config.min_opening_deg is None:
