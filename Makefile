@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/gammabridge demo --out demo-output --overwrite
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

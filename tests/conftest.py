@@ -36,7 +36,7 @@ def once(tmp_path_factory):
     """`once(name, make)` calls `make(path)` in the first test process that asks for it."""
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
-    folder = Path(os.environ.get("GAMMABRIDGE_TEST_CACHE", folder))
+    folder = Path(os.environ.get("GAMMABRIDGE_TEST_CACHE", folder))  # to keep them between runs
 
     def get(name, make):
         with FileLock(folder / f"{name}.lock"):

@@ -73,6 +73,8 @@ def test_a_study_is_the_same(client, small_source, test_set, tmp_path):
     alone = gammabridge.study(tmp_path / "s.yaml", out=tmp_path / "alone", **options)
     shared = gammabridge.study(tmp_path / "s.yaml", out=tmp_path / "b", scheduler=client, **options)
     assert rows_of(alone) == rows_of(shared) != []
+    (costs,) = rows_of(tmp_path / "b/costs.csv")
+    assert float(costs["events_per_core_second"]) > 0 < float(costs["training_core_seconds"])
 
 
 def test_local_workers_pass_their_warnings_on():

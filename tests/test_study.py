@@ -9,6 +9,7 @@ from helpers import rows_of
 
 import gammabridge
 from gammabridge import GammabridgeError
+from gammabridge.core.methods import MODELS
 from gammabridge.core.workers import run_jobs
 from gammabridge.workflows.studies import jobs
 from gammabridge.workflows.studies.config import load_study, shipped_studies
@@ -132,7 +133,14 @@ def test_the_papers_studies_plan_on_a_users_files(
 @pytest.mark.parametrize("name", sorted(set(shipped_studies()) - {"paper-exact"}))
 def test_shipped_studies_plan_every_scenario(name, preset, tmp_path):
     study = load_study(name, preset, {})
-    assert {cell.scenario for cell in plan(study, tmp_path)} == set(study.scenarios)
+    taking_part = {name for name in study.scenarios if study.scenario(name).only != []}
+    assert {cell.scenario for cell in plan(study, tmp_path)} == taking_part
+
+
+def test_a_registered_model_joins_the_methods_study(monkeypatch, tmp_path):
+    monkeypatch.setitem(MODELS._entries, "mine", MODELS["compact"])
+    found = {cell.scenario for cell in plan(load_study("methods", "full", {}), tmp_path)}
+    assert found >= {name for name in MODELS.names() if not MODELS[name].is_stereo} >= {"mine"}
 
 
 def test_label_shift_thins_the_targets_gammas_and_tells_the_conditioning(tmp_path):

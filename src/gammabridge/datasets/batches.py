@@ -73,13 +73,15 @@ class Batches:
         """
         if not power:
             return
-        source = self._data.source
         parts = np.array_split(self.training_rows, len(self.training_rows) // 512 + 1)
-        light = ordered_map(lambda rows: cleaned_intensity_pe(source.take(rows)), parts)
+        light = ordered_map(self._intensity_pe, parts)
         shares = (np.nan_to_num(np.concatenate(list(light))) / _COMMON_PE).clip(1, 100) ** power
         # Whole copies, with the rounding carried from each event to the next.
         copies = np.diff(np.cumsum(shares, dtype=float).round().astype(int), prepend=0)
         self.training_rows = np.repeat(self.training_rows, copies)
+
+    def _intensity_pe(self, rows: np.ndarray) -> np.ndarray:
+        return cleaned_intensity_pe(self._data.source.take(rows))
 
     def training(self, step: int) -> Batch:
         rows = self.training_rows[self._positions(SOURCE, len(self.training_rows), step)]
