@@ -18,7 +18,7 @@ from gammabridge.likelihood.templates import IMAGE_AXES, LOG_LIGHT_RANGE, Templa
 from gammabridge.likelihood.trends import SHOWER_AXES
 
 BATCH_PIXELS = 2048
-NOISE_FACTORS = 0.7, 4.0  # the ratio network serves noise between these times the source's
+MOST_NOISE = 4.0  # the ratio network learns noise up to this many times the source's
 
 # Of the inputs: along, across, ln E, impact, depth, charge, noise.
 _MIDDLE = torch.tensor([0, 1.5, -1, 0.9, 0, 1, 0.3])
@@ -120,7 +120,7 @@ def learn_ratio(
 def _under_other_skies(pixels: Pixels, rng: np.random.Generator) -> np.ndarray:
     """Half the pixels get more noise, so that the network learns what the noise input means."""
     size = len(pixels.charge_pe)
-    factor = NOISE_FACTORS[1] ** rng.uniform(-1, 1, size).clip(0)
+    factor = MOST_NOISE ** rng.uniform(-1, 1, size).clip(0)
     extra, charge = np.sqrt(factor**2 - 1), pixels.charge_pe
     bias = extra * pixels.pedestal_pe.clip(0)
     charge = np.hypot(charge.clip(0), bias) + charge.clip(max=0)

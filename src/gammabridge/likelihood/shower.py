@@ -56,7 +56,8 @@ class ShowerLight(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         showers, row = inputs[:, 2:], torch.arange(len(inputs))
         if not self.training:  # a table's neighbouring entries share their shower
-            showers, row = torch.unique_consecutive(showers, dim=0, return_inverse=True)
+            is_new = showers.diff(dim=0, prepend=showers[:1] + 1).any(dim=1)
+            showers, row = showers[is_new], is_new.cumsum(dim=0) - 1
         c = dict(
             zip(_START, torch.tensor([*_START.values()]) * self.log_factors.exp(), strict=True)
         )

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+KEEPING_NAN = {"reassoc", "contract", "arcp", "nsz"}  # of numba's fast-math flags
+
 
 class Axis(NamedTuple):
     low: float
@@ -29,15 +31,15 @@ def locate(axis: Axis, value: float) -> tuple[int, tuple, tuple]:
     """The first of three nodes, their weights and those weights' slopes. The ends are flat."""
     position = (value - axis.low) / axis.step
     rate = 1 / axis.step if 0 <= position <= axis.cells else 0.0
-    # The node is bounded as an integer, so that not even NaN leads outside the table.
-    node = min(max(int(min(max(position, 0.0), axis.cells)), 0), axis.cells - 1)
-    after = min(max(position - node, 0.0), 1.0)
+    position = min(position, axis.cells) if position > 0 else 0.0  # NaN too stays in the table
+    node = min(int(position), axis.cells - 1)
+    after = position - node
     before = 1 - after
     weights = 0.5 * before**2, 0.5 + after * before, 0.5 * after**2
     return node, weights, (-before * rate, (before - after) * rate, after * rate)
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, fastmath=KEEPING_NAN, error_model="numpy")
 def blend(table: np.ndarray, axes: tuple, point: np.ndarray, out: np.ndarray) -> None:
     """Fill `out`, (4, column), with the table's columns at `point`, and their three slopes."""
     i, a, da = locate(axes[0], point[0])

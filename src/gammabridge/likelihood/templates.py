@@ -9,7 +9,7 @@ from numba import njit
 from gammabridge.likelihood.cutouts import Pixels
 from gammabridge.likelihood.pixel import PixelLikelihood, Response
 from gammabridge.likelihood.pixel_model import N_COORDINATES, Costs, Placed
-from gammabridge.likelihood.splines import Axis, blend, locate
+from gammabridge.likelihood.splines import KEEPING_NAN, Axis, blend, locate
 from gammabridge.likelihood.trends import SHOWER_AXES, SHOWER_SHAPE
 
 IMAGE_AXES = Axis(-2.4, 0.17, 30), Axis(0.0, 0.28, 12)
@@ -51,7 +51,7 @@ class _Judge:
         return self.likelihood(*pixels).cost - self.likelihood.expected_cost(*pixels)
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, fastmath=KEEPING_NAN, error_model="numpy")
 def _interpolate(
     table: np.ndarray, shower_axes: tuple, image_axes: tuple, placed: Placed
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -52,16 +52,16 @@ class FitReconstructor(Reconstructor):
         super().__init__(file, "numba")
         self.options = options = file.header["recipe"]["model"]
         try:
-            if not all(np.isfinite(a).all() for a in file.section(_PIXELS).values()):
-                raise ValueError("its pixel model holds NaN")
-            pixels = file.section(_PIXELS)
+            pixels, trends = file.section(_PIXELS), file.section(_TRENDS)
+            if not all(np.isfinite(a).all() for a in (pixels | trends).values()):
+                raise ValueError("its tables hold NaN")
             model: PixelModel = (
                 Templates(pixels["log_light"], response_of(options))
                 if "log_light" in pixels
                 else RatioNetwork(**pixels)
             )
             seeds = {n: Trees.from_arrays(file.section(f"{_SEEDS}{n}."), N_FEATURES) for n in SEEDS}
-            self.fitter = Fitter(model, Trends(**file.section(_TRENDS)), weights_of(options), seeds)
+            self.fitter = Fitter(model, Trends(**trends), weights_of(options), seeds)
             self.calibration = Calibration.read(file, _CALIBRATION, bool(options["correct"]))
         except (ValueError, TypeError, KeyError) as error:
             raise GammabridgeError(f"{file.path} is damaged: {error}. Train it again.") from error
