@@ -19,7 +19,7 @@ from gammabridge.core.events import Predictions, Truth
 from gammabridge.instrument import frames
 from gammabridge.reconstruction.fit_images import Images
 
-BATCHES = 70, 20  # of gammas and of protons
+BATCHES = 100, 16  # of gammas and of protons
 EDGES_TEV = 0.1 * 10 ** (np.arange(-2, 11) / 5)
 RANGES = {"40–100 GeV": slice(0, 2), "0.1–1 TeV": slice(2, 7), "1–10 TeV": slice(7, 12)}
 DRAWS = 100
@@ -106,7 +106,10 @@ def main(gammas, protons, figure, *paths):
     is_gamma, rng = truth.is_gamma, np.random.default_rng(0)
     print(f"{is_gamma.sum():,} gammas and {(~is_gamma).sum():,} protons. Gammas in each bin:")
     print(np.histogram(truth.energy_tev[is_gamma], EDGES_TEV)[0])
-    samples = [slice(None), *rng.integers(is_gamma.sum(), size=(DRAWS, is_gamma.sum()))]
+    # A shower gives several images, so the bootstrap draws showers.
+    _, shower = np.unique(truth.energy_tev[is_gamma], return_inverse=True)
+    counts = rng.poisson(size=(DRAWS, shower.max() + 1))
+    samples = [slice(None), *(np.arange(len(shower)).repeat(count[shower]) for count in counts)]
     curves = {}
     for name, predictions in found.items():
         scored = outcomes(predictions, truth)
@@ -119,12 +122,7 @@ def main(gammas, protons, figure, *paths):
             cells = [
                 f"{mean[0, k]:.3f} | {gain[0, k]:+.1f} ± {gain[1:, k].std():.1f}%" for k in (0, 1)
             ]
-            print(
-                f"| {label} | {name} |",
-                *cells,
-                f"{auc(own.gammaness[inside], rivals):.3f} |",
-                sep=" | ",
-            )
+            print(f"| {label} | {name}", *cells, f"{auc(own.gammaness[inside], rivals):.3f} |", sep=" | ")
     is_usable = found[next(iter(models))].is_valid
     for name in models:
         predictions, own = found[name], outcomes(found[name], truth)

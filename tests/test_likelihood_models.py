@@ -21,7 +21,9 @@ from gammabridge.likelihood import minimise
 from gammabridge.likelihood.objective import STEP_LIMITS, Objective, Problems, Weights
 from gammabridge.reconstruction.array_mean import weighted_mean
 from gammabridge.reconstruction.fit_images import Images
+from gammabridge.reconstruction.fit_sample import collect
 from gammabridge.reconstruction.model_file import read_model, write_model
+from gammabridge.reconstruction.reconstructor import reconstructor_of
 from gammabridge.training.config import Recipe
 from gammabridge.workflows.sources import FileSet
 
@@ -45,9 +47,12 @@ def files(simulated):
 def models(files, tmp_path_factory):
     folder, trained = tmp_path_factory.mktemp("fits"), {}
     for name, steps in STEPS.items():
-        recipe = Recipe(model={"name": name, "steps": steps, "calibration_events": 1000})
-        batches = FileSet(files, role="source", needs_images=True).batches()
-        recipe.model_options.train(recipe, batches, None, folder / name, {})
+        model = {"name": name, "steps": steps, "calibration_events": 1000}
+        if name == "impact":
+            gammabridge.train(source=files, model=model, out=folder / name)
+        else:  # without the sample for `diagnose`, which takes as long again
+            recipe, source = Recipe(model=model), FileSet(files, role="source", needs_images=True)
+            recipe.model_options.train(recipe, source.batches(), None, folder / name, {})
         trained[name] = gammabridge.load_model(folder / name)
     return trained
 
@@ -181,6 +186,26 @@ def test_corsika_showers_are_found_without_torch(models, data, tmp_path):
     )
     paths = models["freepact"].file.path, data / "lstchain/mc_gammas.h5", tmp_path
     subprocess.run([sys.executable, "-c", script, *map(str, paths)], check=True)
+
+
+def test_a_capped_sample_spreads_over_the_whole_source(models, files):
+    source = FileSet(files, role="source", needs_images=True)
+    sample, _, seen = collect(
+        source.batches(), source.camera, models["impact"].options, None, (100, 300), 0
+    )
+    is_gamma, ids = sample.events.truth.is_gamma, events_of(files[0]).event_id
+    assert np.bincount(is_gamma).tolist() == [100, 300]
+    assert seen == pytest.approx([400, 2500], rel=0.05)
+    assert (sample.events.event_id[is_gamma] < np.median(ids)).mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_without_the_correction_the_fits_own_values_stand(models, gammas):
+    file = read_model(models["impact"].file.path)
+    file.header["recipe"]["model"]["correct"] = False
+    found, images, _, minima = reconstructor_of(file).fit(gammas[:20])
+    energy = found.energy_tev[images.rows]
+    np.testing.assert_allclose(energy, np.exp(minima.parameters[:, 4]), rtol=1e-6)
+    assert (energy != models["impact"].predict(gammas[:20]).energy_tev[images.rows]).all()
 
 
 def test_a_thin_source_is_refused_with_its_empty_ranges(simulated, files, tmp_path):

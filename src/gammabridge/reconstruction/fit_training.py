@@ -41,9 +41,8 @@ class Fit(TailCuts):
     """What the three methods share: all but the pixel model."""
 
     gammas: Annotated[int, within(100, 2_000_000)] = 120_000  # the most that are learned from
-    calibration_events: Annotated[int, within(100, 1_000_000)] = (
-        40_000  # gammas; half as many protons
-    )
+    # The most gammas that are fitted to grow the boosted trees, with half as many protons.
+    calibration_events: Annotated[int, within(100, 1_000_000)] = 40_000
     min_gammas: Annotated[int, within(0, 100_000)] = 10  # in each range of energy and impact
     pixel_weight: Annotated[float, within(0.01, 1)] = 0.2
     prior_weight: Annotated[float, within(0.01, 10)] = 0.7
