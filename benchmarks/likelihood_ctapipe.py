@@ -87,7 +87,7 @@ def run_ctapipe(path, rows, seeds_tev, folder):
     return np.array(found).T
 
 
-def main(model_path, path, n_events="100"):
+def main(model_path, path, n_events="12"):
     model = load_model(model_path)
     with open_dl1(path) as dl1:
         array = ArrayStream(dl1).read(0, 2000)
