@@ -108,6 +108,7 @@ def boost(table: np.ndarray, answers: np.ndarray, seed: int) -> Trees:
     rounds = int(np.clip(np.sqrt(len(table)) * (1 if answers.dtype == bool else 0.5), 10, 300))
     shared: dict[str, Any] = {"max_iter": rounds, "early_stopping": False, "random_state": seed}
     shared |= {"min_samples_leaf": 60, "max_features": 0.5, "l2_regularization": 1.0}
+    shared["max_bins"] = int(np.clip(len(table) // 40, 16, 255))  # binning is most of a small job
     if answers.dtype == bool:
         model = HistGradientBoostingClassifier(class_weight="balanced", **shared)
     else:
