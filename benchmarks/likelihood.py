@@ -122,7 +122,12 @@ def main(gammas, protons, figure, *paths):
             cells = [
                 f"{mean[0, k]:.3f} | {gain[0, k]:+.1f} ± {gain[1:, k].std():.1f}%" for k in (0, 1)
             ]
-            print(f"| {label} | {name}", *cells, f"{auc(own.gammaness[inside], rivals):.3f} |", sep=" | ")
+            print(
+                f"| {label} | {name}",
+                *cells,
+                f"{auc(own.gammaness[inside], rivals):.3f} |",
+                sep=" | ",
+            )
     is_usable = found[next(iter(models))].is_valid
     for name in models:
         predictions, own = found[name], outcomes(found[name], truth)

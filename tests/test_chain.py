@@ -128,6 +128,7 @@ def test_a_run_that_fails_its_diagnosis_is_left_out(model, night, tmp_path):
     assert len(loaded(tmp_path / "out/detection.json")["runs"]) == 3
 
 
+@pytest.mark.slow
 def test_models_are_compared_with_errors(model, forest, night, tmp_path):
     gammabridge.night([model, forest], night, out=tmp_path)
     first, second = rows_of(tmp_path / "comparison.csv")
@@ -173,6 +174,7 @@ def test_a_real_lstchain_run_lands_where_astropy_puts_it(model, data, tmp_path):
     np.testing.assert_allclose(run.events.time.unix, time_s, rtol=0, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_responses_of_diffuse_gammas_between_pointings(simulated, source, tmp_path):
     steep = [
         simulated(k, n, zenith_deg=32, seed=6)
@@ -207,6 +209,7 @@ def test_responses_of_diffuse_gammas_between_pointings(simulated, source, tmp_pa
         response_at([low, high], 1, (50, 180))
 
 
+@pytest.mark.slow
 def test_cuts_keep_their_share_or_improve_the_sensitivity(model, gammas, simulated, tmp_path):
     protons = simulated("proton", 8000, seed=21, azimuth_deg=105)
     dl2 = gammabridge.predict(model, [gammas, protons], out=tmp_path / "dl2")

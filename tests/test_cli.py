@@ -53,6 +53,7 @@ def test_a_write_that_fails_midway_leaves_nothing(model, test_set, tmp_path, com
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
+@pytest.mark.slow
 def test_the_demo_leaves_a_model_for_real_dark_nights(data, tmp_path):
     call("demo", "--preset", "debug", "--out", tmp_path / "demo")
     assert sorted(path.name for path in (tmp_path / "demo").iterdir()) == [

@@ -55,6 +55,7 @@ def test_simulations_are_the_same(client, small_source, tmp_path):
     np.testing.assert_array_equal(events_of(path).charge_pe, events_of(small_source[1]).charge_pe)
 
 
+@pytest.mark.slow
 def test_a_night_with_relative_paths_and_a_damaged_subrun(
     client, model, night, tmp_path, monkeypatch
 ):

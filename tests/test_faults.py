@@ -61,6 +61,7 @@ def night(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_a_killed_simulation_shows_nothing_and_runs_again(night, tmp_path):
     kill_when(".unfinished/*Run00002*", tmp_path, *NIGHT, "--out", tmp_path)
     assert not list(tmp_path.glob("*.h5"))
@@ -84,6 +85,7 @@ def test_a_killed_predict_goes_on_where_it_was(model, night, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_night_survives_kills_and_a_full_disk(model, night, tmp_path):
     out = tmp_path / "out"
     arguments = "night", model, night, "--out", out
@@ -102,6 +104,7 @@ def test_a_night_survives_kills_and_a_full_disk(model, night, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["simulate", "train", "predict", "study"])
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_leaves_no_result(model, small_source, tmp_path, name):
     arguments = {
         "simulate": ["gamma", "--events", 500, "--out", tmp_path / "g.h5"],
@@ -126,6 +129,7 @@ def test_two_writers_of_one_file_leave_one_whole(tmp_path):
     assert files_in(tmp_path) == ["a"] and (tmp_path / "a").read_text() == "first"
 
 
+@pytest.mark.slow
 def test_a_second_night_in_one_folder_is_turned_away(model, night, tmp_path):
     with subprocess.Popen(command("night", model, night, "--out", tmp_path)) as first:
         while first.poll() is None and not (tmp_path / ".night.json").exists():

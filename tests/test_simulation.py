@@ -62,6 +62,7 @@ def test_ctapipe_reads_the_same_events(small_source, caplog):
     )
 
 
+@pytest.mark.slow
 def test_ctapipe_processes_our_files(small_source, tmp_path):
     arguments = [f"--input={small_source[0]}", f"--output={tmp_path / 'a.h5'}", "--max-events=20"]
     assert run_tool(ProcessorTool(), [*arguments, "--write-parameters"], cwd=tmp_path) == 0

@@ -154,6 +154,7 @@ def test_label_shift_thins_the_targets_gammas_and_tells_the_conditioning(tmp_pat
         assert cells[condition, "dann"].job.recipe.adapt["gamma_fraction"] is None
 
 
+@pytest.mark.slow
 def test_a_study_ranks_without_labels_and_detects_a_night(tmp_path):
     scenarios = {"forest": {"model": "forest", "match_noise": True}, "unadapted": {}}
     scenarios |= {"default": {"adapt": "auto"}, "cbn": {"model": "compact-cbn"}}
@@ -171,6 +172,7 @@ def test_a_study_ranks_without_labels_and_detects_a_night(tmp_path):
     assert len(list(tmp_path.glob("models/*"))) == len(scenarios) + 1  # the shared start
 
 
+@pytest.mark.slow
 def test_the_paper_study_reports_every_scenario(tmp_path):
     rows = rows_of(gammabridge.study("paper", preset="debug", out=tmp_path, workers=1))
     expected = {"best", "worst", "matched", "dann", "deepjdot", "deepcoral", "forest"}
@@ -180,6 +182,7 @@ def test_the_paper_study_reports_every_scenario(tmp_path):
     assert page.count("<img") == page.count('src="data:image/png') > 3
 
 
+@pytest.mark.slow
 def test_the_example_method_runs_in_worker_processes(tmp_path):
     example = REPOSITORY / "examples/mean_matching"
     command = [sys.executable, f"{example}.py", "study", f"{example}.yaml", "--preset", "debug"]

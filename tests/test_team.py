@@ -28,6 +28,7 @@ def test_two_processes_reach_the_loss_of_one(small_source, tmp_path):
     assert losses[1] < 1.08 * losses[0] and losses[0] != losses[1]
 
 
+@pytest.mark.slow
 def test_every_method_and_balancer_keeps_the_processes_in_step(small_source, tmp_path):
     script = Path(__file__).with_name("in_step.py")
     done = subprocess.run([*TORCHRUN, script, tmp_path, *small_source], stdout=subprocess.PIPE)

@@ -99,7 +99,10 @@ def test_the_seed_fixes_the_model(train):
     assert not same_weights(first, train("c", seed=2))
 
 
-@pytest.mark.parametrize("adapt", ["auto", "dann", "deepjdot", "deepcoral"])
+@pytest.mark.parametrize(
+    "adapt",
+    ["auto", "dann", *(pytest.param(n, marks=pytest.mark.slow) for n in ("deepjdot", "deepcoral"))],
+)
 def test_target_labels_cannot_reach_the_model(train, small_target, tmp_path, adapt):
     scrambled, stripped = (shutil.copyfile(small_target, tmp_path / n) for n in ("s.h5", "t.h5"))
     with h5py.File(scrambled, "r+") as file:
@@ -139,6 +142,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(train, small_target, monke
     assert not (tmp_path / "model.work").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_command_finishes_when_run_again(small_source, tmp_path):
     command = [sys.executable, "-m", "gammabridge", "train", "--source", *small_source]
     command += ["--epochs", "25", "--out", tmp_path / "m.safetensors"]

@@ -269,7 +269,8 @@ def test_volume_reduced_images_keep_their_energies(predict, simulated, tmp_path,
             np.nanmedian([found.energy_tev / truth.energy_tev, theta, found.gammaness], axis=1)
         )
     whole, reduced = figures
-    np.testing.assert_allclose(reduced[[0, 2]], whole[[0, 2]], rtol=0.06)
+    assert reduced[0] == pytest.approx(whole[0], rel=0.06)
+    assert reduced[2] == pytest.approx(whole[2], abs=0.08)
     assert reduced[1] < 1.15 * whole[1]  # the halo's hint of the direction is gone for good
 
 

@@ -62,6 +62,7 @@ def test_tuning_to_its_own_sky_changes_nothing_and_ignores_batch_mates(small_sou
     )
 
 
+@pytest.mark.slow
 def test_adapting_a_model_to_cosmic_rays_restores_the_gammas_energies(model, simulated, tmp_path):
     night = {"optical_efficiency": 0.75, "zenith_deg": 30, "nsb": 4}
     target = simulated("proton", 12_000, seed=8, spectral_index=-2.6, **night)
