@@ -6,6 +6,7 @@ import numpy as np
 
 from gammabridge.core.arrays import ArrayBatch
 from gammabridge.datasets.batches import PEDESTAL_BLUR, TARGET, Batch, Batches, labels_in_view
+from gammabridge.image.array_light import mean_intensity_pe
 from gammabridge.image.array_view import view_array
 from gammabridge.image.views import PEDESTAL, image_shape
 
@@ -28,6 +29,9 @@ class ArrayBatches(Batches):
             shape = *pedestals.shape[:2], 1, 1
             pedestals += np.random.default_rng(draw).normal(0, PEDESTAL_BLUR, shape)
         return Batch(view.images, view.context, labels_in_view(leads, view, self.particles))
+
+    def _intensity_pe(self, rows: np.ndarray) -> np.ndarray:
+        return mean_intensity_pe(self._data.source.take(rows))
 
     def _with_target(self, batch: Batch, target: Any, step: int) -> Batch:
         if target is None:
