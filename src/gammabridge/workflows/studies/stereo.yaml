@@ -1,5 +1,5 @@
 # Four LSTs: every stereo method on a dark night, and adaptation when the telescopes differ.
-# Every network has the same events and steps.
+# Every network sees the same number of images.
 title: Stereo reconstruction with four LSTs
 simulation: {telescopes: 4}
 source:
@@ -21,7 +21,9 @@ scenarios:
   gnn: {model: gnn, only: [dark]}
   cnn-rnn: {model: cnn-rnn, only: [dark]}
   channel-stack: {model: channel-stack, only: [dark]}
-  weighted-mean: {model: compact, batch_size: 288, only: [dark]}
+  # Its shared start takes 96 images a step where the others take 96 events, so it goes on longer.
+  weighted-mean: {model: compact, batch_size: 288, steps: 1170, learning_rate: 0.003, only: [dark]}
+  impact: {model: impact, only: [dark]}
   stereo-forest: {model: {name: stereo-forest, trees: 30}, only: [dark]}
   unadapted: {only: [uneven]}
   matched: {shift_source: true, only: [uneven]}
