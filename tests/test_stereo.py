@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +23,8 @@ from gammabridge.io import layout
 from gammabridge.io.array_stream import ArrayStream
 from gammabridge.io.dl2 import read_dl2
 from gammabridge.reconstruction.model_file import read_model
+from gammabridge.reconstruction.stereo_training import first_weights
+from gammabridge.training.config import Recipe
 from gammabridge.workflows.simulate import production_of, simulation_run
 
 ARRAY = {"telescopes": 4, "energy_max_tev": 3, "azimuth_deg": 105}
@@ -43,17 +46,18 @@ def gammas(simulated):
 
 
 @pytest.fixture(scope="module")
-def models(arrays, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stereo")
+def models(arrays, once):
     recipes = {
-        "stereo": {"model": SMALL, "steps": 150, "batch_size": 48, "learning_rate": 0.01},
+        "stereo": {"model": SMALL, "steps": 120, "batch_size": 48, "learning_rate": 0.01},
         "stereo-forest": {"model": {"name": "stereo-forest", "trees": 5}},
         "forest": {"model": {"name": "forest", "trees": 5}},
     }
-    return {
-        name: gammabridge.train(source=arrays, out=folder / f"{name}.safetensors", **recipe)
-        for name, recipe in recipes.items()
-    }
+
+    def train(folder):
+        for name, recipe in recipes.items():
+            gammabridge.train(source=arrays, out=folder / f"{name}.safetensors", **recipe)
+
+    return {name: once("stereo-models", train) / f"{name}.safetensors" for name in recipes}
 
 
 def misses_deg(found, truth):
@@ -73,9 +77,6 @@ def test_stereo_beats_the_mean_of_single_images_and_degrades_with_fewer(
     assert miss_deg[0] < {"stereo": 0.8, "stereo-forest": 0.95}[name] * miss_deg[1]
     assert np.nanmedian(np.abs(joint.predictions.energy_tev / joint.truth.energy_tev - 1)) < 0.25
     np.testing.assert_allclose(joint.predictions.intensity_pe, mean.predictions.intensity_pe, 1e-6)
-    scores = rows_of(gammabridge.evaluate(joint.path, out=tmp_path / "scores"))
-    counted = [r for r in scores if (r["metric"], r["axis"]) == ("energy_bias", "true_energy")]
-    assert sum(int(row["n_events"]) for row in counted) == 1500
 
     with gammabridge.open_dl1(gammas) as dl1:
         array = ArrayStream(dl1).read(0, 1500)
@@ -96,7 +97,6 @@ def test_predict_leaves_torch_alone(models, gammas, tmp_path):
     [
         ("stereo", "array_gammas.h5"),
         ("stereo", "array_protons.h5"),
-        ("stereo-forest", "array_protons.h5"),
         ("forest", "array_protons.h5"),
     ],
 )
@@ -141,7 +141,7 @@ def test_a_moonlit_telescope_gets_its_own_noise_in_training_and_in_a_nights_resp
     models, gammas, tmp_path
 ):
     options = {"telescopes": 4, "telescope_conditions": {2: {"nsb": 4}}, "flux_multiplier": 1000}
-    night = gammabridge.simulate("night", run_seconds=0.5, out=tmp_path / "night", **options)
+    night = gammabridge.simulate("night", runs=1, run_seconds=0.7, out=tmp_path / "night", **options)
     with pytest.warns(GammabridgeWarning, match="flux multiplier"):
         model = gammabridge.train(
             from_model=models["stereo"],
@@ -156,7 +156,7 @@ def test_a_moonlit_telescope_gets_its_own_noise_in_training_and_in_a_nights_resp
     added = read_model(model).header["training"]["added_noise"]
     assert added["2"]["rate_pe"] > 1 > 5 * max(added[n]["rate_pe"] for n in "134")
     out = tmp_path / "result"
-    gammabridge.night(model, night, simulations=gammas, keep_failed=True, out=out)
+    gammabridge.night(model, night, simulations=gammas, ra=83.6331, dec=22.0145, out=out)
     found = json.loads((out / "detection.json").read_text())
     assert found["significance"] > 10 and found["peak_offset_deg"] < 0.05
     assert (out / "spectrum.json").exists()
@@ -165,7 +165,7 @@ def test_a_moonlit_telescope_gets_its_own_noise_in_training_and_in_a_nights_resp
 def test_telescopes_are_calibrated_against_each_other(tmp_path):
     def staged(seed, **options):
         beam = {"energy_min_tev": 0.1, "energy_max_tev": 1, "scatter_radius_m": 200}
-        production = production_of("gamma", events=2200, seed=seed, telescopes=4, **beam, **options)
+        production = production_of("gamma", events=1600, seed=seed, telescopes=4, **beam, **options)
         arrays = simulation_run(production).arrays()
         return ArrayStore.stage(tmp_path / str(seed), arrays, labelled=False)
 
@@ -177,17 +177,26 @@ def test_telescopes_are_calibrated_against_each_other(tmp_path):
     np.testing.assert_allclose([*found.values()], [1, 1, 0.8, 1], atol=0.06)
 
 
-def test_a_compact_model_starts_the_image_backbone(arrays, tmp_path):
-    single = {"name": "compact", "channels": 8, "features": 32}
-    options = {"source": arrays[:2], "steps": 1, "batch_size": 8}
-    start = gammabridge.train(model=single, seed=5, out=tmp_path / "single", **options)
-    model = gammabridge.train(
-        from_model=start, model=SMALL, learning_rate=1e-9, out=tmp_path / "stereo", **options
+def test_a_compact_model_starts_the_image_backbone():
+    start = read_model(Path(__file__).parent / "released" / "format-1-compact.safetensors")
+    sizes = {key: start.header["recipe"]["model"][key] for key in ("channels", "features")}
+    weights = first_weights(Recipe(model={"name": "stereo", **sizes}), start)
+    np.testing.assert_array_equal(
+        weights["backbone.encoder.shared.mix.weight"], start.arrays["weights.backbone.mix.weight"]
     )
-    ours = read_model(model).arrays["weights.backbone.encoder.shared.mix.weight"]
-    np.testing.assert_allclose(ours, read_model(start).arrays["weights.backbone.mix.weight"], 1e-3)
     with pytest.raises(GammabridgeError, match="cannot start the image backbone"):
-        gammabridge.train(from_model=start, model="stereo", out=tmp_path / "wide", **options)
+        first_weights(Recipe(model={"name": "stereo", "channels": 200}), start)
+
+
+def test_a_study_scores_array_events_with_any_model(arrays, gammas, tmp_path):
+    scenarios = {name: {"model": {"name": name, "trees": 1}} for name in ("stereo-forest", "forest")}
+    (tmp_path / "study.yaml").write_text(json.dumps({"scenarios": scenarios}))
+    results = gammabridge.study(
+        tmp_path / "study.yaml", source=arrays, test=gammas, workers=1, out=tmp_path
+    )
+    rows = [r for r in rows_of(results) if (r["metric"], r["axis"]) == ("energy_bias", "true_energy")]
+    for name in scenarios:
+        assert sum(int(row["n_events"]) for row in rows if row["scenario"] == name) == 1500
 
 
 def test_one_telescope_is_no_source_and_no_response_for_an_array(

@@ -61,7 +61,7 @@ def train_stereo(
     batches.keep_labels(recipe.labelled_share)
     batches.favour_bright(config.bright)
     batches.particles = config.particles
-    weights = _first_weights(recipe, start) if start else None
+    weights = first_weights(recipe, start) if start else None
     trained = fit(recipe, data, checkpoint, f"Training {out.stem}", weights, batches)
 
     samples = [_as_seen(kind, source, adapted_to, changes) for kind in source.types]
@@ -146,7 +146,7 @@ def _as_seen(
     return samples
 
 
-def _first_weights(recipe: Recipe, start: ModelFile) -> dict[str, torch.Tensor]:
+def first_weights(recipe: Recipe, start: ModelFile) -> dict[str, torch.Tensor]:
     """A single-telescope model starts the image backbone, and the rest is new."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(recipe.seed)
