@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +16,17 @@ from helpers import rewrite, rows_of, with_columns
 import gammabridge
 from gammabridge import GammabridgeError
 from gammabridge.core.errors import GammabridgeWarning
+from gammabridge.datasets import array_tuning
 from gammabridge.datasets.array_store import ArrayStore
-from gammabridge.datasets.array_tuning import relative_light
 from gammabridge.image.tuning import Tuning
 from gammabridge.instrument.frames import separation_deg
 from gammabridge.io import layout
 from gammabridge.io.array_stream import ArrayStream
 from gammabridge.io.dl2 import read_dl2
+from gammabridge.io.responses import read_responses
 from gammabridge.reconstruction.model_file import read_model
 from gammabridge.reconstruction.stereo_training import first_weights
 from gammabridge.training.config import Recipe
-from gammabridge.workflows.simulate import production_of, simulation_run
 
 ARRAY = {"telescopes": 4, "energy_max_tev": 3, "azimuth_deg": 105}
 SMALL = {"name": "stereo", "channels": 8, "features": 32, "width": 32}
@@ -141,7 +142,9 @@ def test_a_moonlit_telescope_gets_its_own_noise_in_training_and_in_a_nights_resp
     models, gammas, tmp_path
 ):
     options = {"telescopes": 4, "telescope_conditions": {2: {"nsb": 4}}, "flux_multiplier": 1000}
-    night = gammabridge.simulate("night", runs=1, run_seconds=0.7, out=tmp_path / "night", **options)
+    night = gammabridge.simulate(
+        "night", runs=1, run_seconds=0.7, out=tmp_path / "night", **options
+    )
     with pytest.warns(GammabridgeWarning, match="flux multiplier"):
         model = gammabridge.train(
             from_model=models["stereo"],
@@ -159,22 +162,24 @@ def test_a_moonlit_telescope_gets_its_own_noise_in_training_and_in_a_nights_resp
     gammabridge.night(model, night, simulations=gammas, ra=83.6331, dec=22.0145, out=out)
     found = json.loads((out / "detection.json").read_text())
     assert found["significance"] > 10 and found["peak_offset_deg"] < 0.05
-    assert (out / "spectrum.json").exists()
+    (response,) = read_responses((out / "irf").iterdir()).values()
+    (observed,) = read_dl2(*(out / "dl2").iterdir()).provenance["noise_pe"].values()
+    assert response.served.noise_pe == pytest.approx(observed, rel=0.02) and observed > 1.25
 
 
-def test_telescopes_are_calibrated_against_each_other(tmp_path):
-    def staged(seed, **options):
-        beam = {"energy_min_tev": 0.1, "energy_max_tev": 1, "scatter_radius_m": 200}
-        production = production_of("gamma", events=1600, seed=seed, telescopes=4, **beam, **options)
-        arrays = simulation_run(production).arrays()
-        return ArrayStore.stage(tmp_path / str(seed), arrays, labelled=False)
+def test_telescopes_are_calibrated_against_each_other(gammas, tmp_path):
+    def dimmed(tel_id, images):
+        return replace(images, charge_pe=images.charge_pe * np.float32(0.8 if tel_id == 3 else 1))
 
-    source, target = staged(1), staged(2, telescope_conditions={3: {"optical_efficiency": 0.8}})
+    with gammabridge.open_dl1(gammas) as dl1:
+        array = ArrayStream(dl1).read(0, 1500)
+    source = ArrayStore.stage(tmp_path / "source", [array], labelled=False)
+    target = ArrayStore.stage(tmp_path / "target", [array.changed(dimmed)], labelled=False)
     tunings = {
         n: Tuning(s.images.sample(1).skies.in_use().known) for n, s in target.stations.items()
     }
-    found = relative_light(source, np.ones(len(source), bool), target, tunings)
-    np.testing.assert_allclose([*found.values()], [1, 1, 0.8, 1], atol=0.06)
+    found = array_tuning.relative_light(source, np.ones(len(source), bool), target, tunings)
+    np.testing.assert_allclose([*found.values()], [1, 1, 0.8, 1], atol=0.04)
 
 
 def test_a_compact_model_starts_the_image_backbone():
@@ -189,12 +194,16 @@ def test_a_compact_model_starts_the_image_backbone():
 
 
 def test_a_study_scores_array_events_with_any_model(arrays, gammas, tmp_path):
-    scenarios = {name: {"model": {"name": name, "trees": 1}} for name in ("stereo-forest", "forest")}
+    scenarios = {
+        name: {"model": {"name": name, "trees": 1}} for name in ("stereo-forest", "forest")
+    }
     (tmp_path / "study.yaml").write_text(json.dumps({"scenarios": scenarios}))
     results = gammabridge.study(
         tmp_path / "study.yaml", source=arrays, test=gammas, workers=1, out=tmp_path
     )
-    rows = [r for r in rows_of(results) if (r["metric"], r["axis"]) == ("energy_bias", "true_energy")]
+    rows = [
+        r for r in rows_of(results) if (r["metric"], r["axis"]) == ("energy_bias", "true_energy")
+    ]
     for name in scenarios:
         assert sum(int(row["n_events"]) for row in rows if row["scenario"] == name) == 1500
 
