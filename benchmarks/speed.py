@@ -11,7 +11,7 @@ from pathlib import Path
 from inputs import CRAB_DEG, as_lstchain, events_in, repeated
 
 HERE = Path(__file__).parent
-SLOW_MOST = 100_000  # events, for the models that would take a quarter of an hour on more
+MOST_FOR_OTHERS, PHYSNET_EVENTS = 100_000, 20_000  # more would take a quarter of an hour
 SMALL_FILES, SMALL_EVENTS = 100, 1000
 PLACE = "--ra", CRAB_DEG[0], "--dec", CRAB_DEG[1]
 
@@ -63,7 +63,7 @@ def time_commands(table: Table, n_events: int, models: dict[str, Path], subrun: 
     (night := folder / "night").mkdir(exist_ok=True)
     path = repeated(subrun, n_events, night / "dl1.h5")
     for name, model in reversed(models.items()):
-        if name != "physnet" or n_events <= SLOW_MOST:
+        if name == "compact" or (name != "physnet" and n_events <= MOST_FOR_OTHERS):
             dl2 = run(f", lstchain, `{name}`", n_events, "predict", model, path, out="real")
     dl3 = run("", n_events, "dl3", dl2, out="dl3")
     run("", n_events, "detect", dl3, *PLACE, out="detection")
@@ -117,6 +117,8 @@ def main(folder: Path, sizes: list[int]) -> None:
     subrun = as_lstchain(events_in(source[::-1], 7500), folder / "subrun.h5")
     for n_events in sizes:
         time_commands(table, n_events, models, subrun)
+    path = repeated(subrun, PHYSNET_EVENTS, folder / "few.h5")
+    run(", lstchain, `physnet`", PHYSNET_EVENTS, "predict", models["physnet"], path, out="few")
     time_small_files(table, models["compact"], subrun)
     run("", 0, "export", models["compact"], out="model.onnx")
     run(" `paper`, debug", 0, "study", "paper", "--preset", "debug", out="study")

@@ -138,6 +138,7 @@ def test_one_model_serves_two_types_of_telescope(models, arrays, model, tmp_path
     assert len(dl2.predictions) < 500 and "telescopes 3, 4" in dl2.provenance["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_moonlit_telescope_gets_its_own_noise_in_training_and_in_a_nights_response(
     models, gammas, tmp_path
 ):

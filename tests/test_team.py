@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import gammabridge
 from gammabridge.core.tasks import overall_loss
 from gammabridge.reconstruction.model_file import read_model

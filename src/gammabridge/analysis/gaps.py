@@ -56,7 +56,8 @@ def gaps(
             for name in adapted:
                 three = means[unadapted], means[name], means[matched]
                 before, after, best = (float(seeds.mean()) for seeds in three)
-                shares = gap_recovered(*three, mean_error)
+                is_loss = best > before if metric == "auc" else best < before
+                shares = gap_recovered(*three, mean_error) if is_loss else (None, None)
                 found.append(Gap(name, metric, energies, before, after, best, *shares))
     return found
 

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TypeVar
@@ -41,6 +42,8 @@ def _in_processes(
     threads = str(max(usable_cores() // workers, 1))
     environment = dict.fromkeys((THREADS_VARIABLE, "OMP_NUM_THREADS", "MKL_NUM_THREADS"), threads)
     environment["TTY_COMPATIBLE"] = "0"  # Rich's switch: several bars would garble one terminal
+    # loky takes a training's memory for a leak, and replaces the idle worker.
+    warnings.filterwarnings("ignore", "A worker (was restarted|stopped)", module="loky")
     waiting = list(reversed(jobs))
     idle: list[ProcessPoolExecutor] = []
     running: dict[Future[None], tuple[Job, ProcessPoolExecutor]] = {}

@@ -18,7 +18,13 @@ class Autoencoder(nn.Module):
         )
         self.decode = nn.Sequential(nn.Linear(_CODE, _UNITS), nn.SiLU(), nn.Linear(_UNITS, cells))
 
+    def loss(self, overview: Tensor) -> Tensor:
+        return torch.sqrt(self._missed(overview).square().mean(dim=1) + 1e-8).mean()
+
     def forward(self, overview: Tensor) -> Tensor:
-        """(event, 1): the root mean square of what it misses."""
-        missed = self.decode(self.encode(overview)) - overview
-        return torch.sqrt(missed.square().mean(dim=1, keepdim=True) + 1e-8)
+        """(event, 1): the median miss. A large shower is missed in places, a flash everywhere."""
+        return self._missed(overview).abs().topk(OVERVIEW**2 // 2, dim=1).values[:, -1:]
+
+    def _missed(self, overview: Tensor) -> Tensor:
+        missed: Tensor = self.decode(self.encode(overview)) - overview
+        return missed

@@ -20,15 +20,15 @@ scenarios:
   compact-ensemble: {model: {name: compact, members: 3}, match_noise: true}
 preset: quick
 presets:
-  quick:  # no training takes two cores much over a minute, so the large networks get few events
+  quick:  # each training gets a few minutes of a core at most, so the large networks get few events
     scale: 1
     seeds: [0]
     recipe: {steps: 1000}
     scenarios:
-      physnet: &large {steps: 250, batch_size: 32}
-      physnet-cbn: {<<: *large, only: [moon-5]}
+      physnet: {steps: 250, batch_size: 32, only: [dark]}
+      physnet-cbn: {steps: 250, batch_size: 32, only: [moon-5]}
       prime-published: {only: []}
-      trn: {model: {name: trn, image: aligned, scale: 0.125}, steps: 400}
+      trn: {model: {name: trn, image: aligned, scale: 0.125}, steps: 400, only: [dark]}
       impact: {model: {name: impact, steps: 4000, calibration_events: 15000}}
       shower-model: {model: {name: shower-model, steps: 1000, calibration_events: 15000}}
       freepact: {model: {name: freepact, steps: 8000, calibration_events: 15000}}
