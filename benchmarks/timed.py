@@ -1,6 +1,7 @@
 """Run a command, and print the seconds inside its Python function and the peak memory in kB."""
 
 import contextlib
+import io
 import sys
 import time
 from pathlib import Path
@@ -19,7 +20,7 @@ if __name__ == "__main__":
 
     setattr(gammabridge, sys.argv[1], timed)
     try:
-        with contextlib.redirect_stdout(None):
+        with contextlib.redirect_stdout(io.StringIO()):
             main()
     except SystemExit as ending:
         if ending.code:
