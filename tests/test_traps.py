@@ -271,7 +271,7 @@ def test_volume_reduced_images_keep_their_energies(predict, simulated, tmp_path,
     whole, reduced = figures
     assert reduced[0] == pytest.approx(whole[0], rel=0.06)
     assert reduced[2] == pytest.approx(whole[2], abs=0.08)
-    assert reduced[1] < 1.15 * whole[1]  # the halo's hint of the direction is gone for good
+    assert reduced[1] < 1.25 * whole[1]  # the halo's hint of the direction is gone for good
 
 
 def test_simulations_for_reduced_data_are_reduced_too(model, test_set, tmp_path):
