@@ -58,9 +58,6 @@ def train_stereo(
     batches = ArrayBatches(
         data, config.full_view, recipe.batch_size, recipe.validation_fraction, recipe.seed
     )
-    batches.keep_labels(recipe.labelled_share)
-    batches.favour_bright(config.bright)
-    batches.particles = config.particles
     weights = first_weights(recipe, start) if start else None
     trained = fit(recipe, data, checkpoint, f"Training {out.stem}", weights, batches)
 

@@ -58,9 +58,9 @@ def fit(
     if batches is None:
         view = recipe.model_options.full_view
         batches = Batches(data, view, recipe.batch_size, recipe.validation_fraction, recipe.seed)
-        batches.keep_labels(recipe.labelled_share)
-        batches.favour_bright(recipe.model_options.bright)
-        batches.particles = recipe.model_options.particles
+    batches.keep_labels(recipe.labelled_share)
+    batches.favour_bright(recipe.model_options.bright)
+    batches.particles = recipe.model_options.particles
     steps = recipe.steps or max(round(recipe.epochs * batches.steps_per_epoch), 1)
     job = _Job(recipe, batches, steps + recipe.pretrain_steps, checkpoint.absolute(), start)
     held_out = {"validation": batches.validation(data.changes)}
