@@ -11,12 +11,11 @@ import numpy as np
 
 from gammabridge.core.arrays import ArrayBatch, Part
 from gammabridge.core.errors import GammabridgeError
-from gammabridge.core.events import Camera, EventBatch, Skies, Sky
+from gammabridge.core.events import Camera, EventBatch
 from gammabridge.core.files import atomic_output
 from gammabridge.datasets.store import EventStore, StoreWriter, read_header, write_header
 from gammabridge.image.added_noise import AddedNoise
 from gammabridge.instrument.lattice import same_telescope
-from gammabridge.instrument.pedestals import pedestal_of
 
 _HEADER, _LAYOUT = "events.npz", "telescopes.npz"
 _BATCH_EVENTS = 256
@@ -97,7 +96,6 @@ def _write(folder: Path, arrays: Iterable[ArrayBatch], labelled: bool) -> None:
     writers: dict[Camera, StoreWriter] = {}
     writer_of: dict[tuple[int, Camera], StoreWriter] = {}
     index: dict[str, list[np.ndarray]] = {}
-    skies: dict[tuple[int, int], Sky] = {}
     n_events = 0
     with ExitStack() as stack:
         for array in arrays:
@@ -111,7 +109,7 @@ def _write(folder: Path, arrays: Iterable[ArrayBatch], labelled: bool) -> None:
                         writers[kind] = stack.enter_context(StoreWriter.at(path, labelled))
                     writer_of[part.tel_id, camera] = writers[kind]
                 writer = writer_of[part.tel_id, camera]
-                writer.append(_with_skies(part, skies))
+                writer.append(part.images, part.tel_id)
                 entries = np.stack([np.full(len(part.rows), part.tel_id), part.rows + n_events])
                 index.setdefault(writer.folder.name, []).append(entries)
             headers.append(
@@ -137,13 +135,3 @@ def _require_same(part: Part, camera: Camera, position_m: np.ndarray) -> None:
             f"Telescope {part.tel_id} has another position or type in some of the files. "
             "Give files of one array."
         )
-
-
-def _with_skies(part: Part, skies: dict[tuple[int, int], Sky]) -> EventBatch:
-    """A simulation run brings none, so each telescope's is measured as it starts."""
-    if part.images.skies is not None:
-        return part.images
-    key = part.tel_id, int(part.images.obs_id[0])
-    if key not in skies:
-        skies[key] = Sky(pedestal_of(part.images.images()[0]))
-    return replace(part.images, skies=Skies.alike(skies[key], len(part.rows)))

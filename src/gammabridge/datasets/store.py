@@ -86,7 +86,7 @@ class StoreWriter:
     def __init__(self, folder: Path, file: BinaryIO, labelled: bool) -> None:
         self.folder, self._file, self._labelled = folder, file, labelled
         self._headers: list[EventBatch] = []
-        self._skies: dict[Sky | int, Sky] = {}
+        self._skies: dict[int, dict[Sky | int, Sky]] = {}  # of each telescope
         self._n_events = 0
 
     @classmethod
@@ -101,7 +101,7 @@ class StoreWriter:
             raise GammabridgeError("The files hold no shower events to train on. Give other files.")
         write_header(folder / _HEADER, EventBatch.concatenate(writer._headers))
 
-    def append(self, events: EventBatch) -> None:
+    def append(self, events: EventBatch, tel_id: int = 0) -> None:
         camera = self._headers[0].camera if self._headers else events.camera
         images, order = np.stack(events.images(), axis=1), None
         if events.camera is not camera:
@@ -112,7 +112,7 @@ class StoreWriter:
         halves = torch.from_numpy(images).clamp_(-_LARGEST_HALF, _LARGEST_HALF).half()
         self._file.write(halves.numpy().data)
         truth = events.labels() if self._labelled else None
-        skies = _staged_skies(events, images[:, 0], order, self._skies)
+        skies = _staged_skies(events, images[:, 0], order, self._skies.setdefault(tel_id, {}))
         self._headers.append(replace(events.without_images(), truth=truth, skies=skies))
         self._n_events += len(events)
         if self._n_events > MAX_EVENTS:

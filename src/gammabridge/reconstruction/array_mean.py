@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import fields
+from operator import attrgetter
 
 import numpy as np
 
@@ -29,15 +30,11 @@ def weighted_mean(n_events: int, parts: Iterable[tuple[np.ndarray, Predictions]]
                 weights[..., rows] += weight
         return total / np.where(weights, weights, np.nan)
 
-    given = {name: v for _, own in shares for name, v in own.columns().items() if name in _OPTIONAL}
+    given = {name for _, own in shares for name in own.columns() if name in _OPTIONAL}
     return Predictions(
         np.exp(mean(lambda own: np.log(own.energy_tev))),
         *frames.alt_az(mean(lambda own: frames.direction(own.alt_rad, own.az_rad).T, 3).T),
         mean(lambda own: own.gammaness),
         mean_over_images(n_events, ((rows, own.intensity_pe) for rows, own in shares)),
-        **{name: mean(_column(name), *v.shape[1:]).T for name, v in given.items()},
+        **{name: mean(attrgetter(name)) for name in given},
     )
-
-
-def _column(name: str) -> Callable[[Predictions], np.ndarray | None]:
-    return lambda own: None if (values := getattr(own, name)) is None else values.T

@@ -63,6 +63,19 @@ def with_regressions(forests: Mapping[str, Trees], features: np.ndarray) -> np.n
     return np.column_stack([features, *outputs]).astype(np.float32)
 
 
+def source_deg(
+    centroid_deg: np.ndarray, axis: np.ndarray, disp: np.ndarray, ahead: np.ndarray
+) -> np.ndarray:
+    return centroid_deg + np.where(ahead >= 0.5, disp, -disp)[:, None] * axis
+
+
+def forests_of(file: ModelFile, n_features: Mapping[str, int]) -> dict[str, Trees]:
+    try:
+        return {n: Trees.from_arrays(file.section(f"{n}."), size) for n, size in n_features.items()}
+    except (ValueError, TypeError) as error:
+        raise GammabridgeError(f"{file.path} is damaged: {error}. Train it again.") from error
+
+
 class ForestReconstructor(Reconstructor):
     needs_images = False
 
@@ -70,10 +83,7 @@ class ForestReconstructor(Reconstructor):
         super().__init__(file, "numba")
         self._options = file.header["recipe"]["model"]
         sizes = dict.fromkeys(REGRESSIONS, N_FEATURES) | {"gammaness": N_FEATURES + 5}
-        try:
-            self._forests = {n: Trees.from_arrays(file.section(f"{n}."), sizes[n]) for n in sizes}
-        except (ValueError, TypeError) as error:
-            raise GammabridgeError(f"{file.path} is damaged: {error}. Train it again.") from error
+        self._forests = forests_of(file, sizes)
 
     def _predict_showers(self, events: EventBatch) -> Predictions:
         cleaning = self._options["picture_pe"], self._options["boundary_pe"]
@@ -83,12 +93,13 @@ class ForestReconstructor(Reconstructor):
         found = ellipses(events, parameters, self._options["min_intensity_pe"])
         table = with_regressions(self._forests, found.features)
         log_energy, disp, ahead = table[:, -3:].T
-        source_deg = found.centroid_deg + np.where(ahead >= 0.5, disp, -disp)[:, None] * found.axis
         pointing = events.pointing_alt_rad[found.rows], events.pointing_az_rad[found.rows]
         predictions = Predictions.missing(len(events))
         predictions[found.rows] = Predictions(
             10**log_energy,
-            *frames.field_to_sky(source_deg, *pointing),
+            *frames.field_to_sky(
+                source_deg(found.centroid_deg, found.axis, disp, ahead), *pointing
+            ),
             self._forests["gammaness"].predict(table),
             np.zeros(len(table)),
         )

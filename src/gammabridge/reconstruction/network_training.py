@@ -15,6 +15,7 @@ from gammabridge.datasets.batches import TrainingData
 from gammabridge.datasets.split import point_differently, require_both_classes
 from gammabridge.datasets.store import EventStore
 from gammabridge.datasets.tuning import darkest_sky, spread_rows, tuning_to
+from gammabridge.image.added_noise import AddedNoise
 from gammabridge.image.noise import typical_noise
 from gammabridge.image.tuning import Tuning
 from gammabridge.image.views import log_airmass
@@ -25,7 +26,7 @@ from gammabridge.reconstruction.network_torch import network_arrays, weights_of
 from gammabridge.reconstruction.reference import GAMMAS, PROTONS, with_reference
 from gammabridge.reconstruction.validity import SAMPLE_EVENTS, Validity
 from gammabridge.training.config import Recipe
-from gammabridge.training.loop import fit
+from gammabridge.training.loop import Trained, fit
 
 
 def train_network(
@@ -47,32 +48,44 @@ def train_network(
     trained = fit(
         recipe, data, checkpoint, f"Training {out.stem}", weights_of(start) if start else None
     )
-    seen = data.source.sample(SAMPLE_EVENTS)
-    samples = [data.changes.apply(seen) if data.changes else seen]
+    samples = as_trained(data.source.sample(SAMPLE_EVENTS), data.changes)
     if data.target is not None:
         samples.append(data.target.sample(SAMPLE_EVENTS))
     tuning = data.changes if isinstance(data.changes, Tuning) else None
-    if tuning is not None:  # few events get the darkest sky, but the model has learned it
-        darkest = min(tuning.skies, key=lambda sky: typical_noise(sky).std_pe)
-        samples.append(replace(tuning, skies=(darkest,)).apply(seen))
     further = math.log(tuning.optics.airmass_ratio) if tuning else 0.0
     if further:  # the labels are those of showers seen through that much more air
         sine = np.exp(-log_airmass(source.pointing_alt_rad) - further)
         source = replace(source, pointing_alt_rad=np.arcsin(np.minimum(sine, 1)))
-    header = {
-        "kind": "network",
+        low, high = trained.airmass_range
+        trained = replace(trained, airmass_range=(low + further, high + further))
+    header = network_header(
+        recipe,
+        trained,
+        provenance,
+        source_events=len(data.source),
+        target_events=target_events,
+        added_noise=data.changes.describe() if data.changes and not tuning else None,
+        tuning=tuning and fitted | tuning.describe(),
+    )
+    header["validity"] = asdict(Validity.of_training(source, samples))
+    model = new_model(out, header, source.camera, network_arrays(trained.network, config))
+    write_model(diagnosable(model, data.source, samples, tuning) if is_diagnosable else model)
+
+
+def network_header(
+    recipe: Recipe, trained: Trained, provenance: dict[str, Any], **training: Any
+) -> dict[str, Any]:
+    config = recipe.model_options
+    return {
+        "kind": "stereo_network" if config.is_stereo else "network",
         "recipe": recipe.model_dump(),
         "inputs": {
             "view": config.full_view,
-            "log_airmass": [end + further for end in trained.airmass_range],
+            "log_airmass": list(trained.airmass_range),
             "batch": config.inference_batch,
         },
-        "validity": asdict(Validity.of_training(source, samples)),
         "training": {
-            "source_events": len(data.source),
-            "target_events": target_events,
-            "added_noise": data.changes.describe() if data.changes and not tuning else None,
-            "tuning": tuning and fitted | tuning.describe(),
+            **training,
             "steps": trained.steps,
             "chosen_step": trained.chosen_step,
             "parameters": sum(weights.numel() for weights in trained.network.parameters()),
@@ -80,14 +93,32 @@ def train_network(
         "history": trained.history,
         "provenance": provenance,
     }
-    model = new_model(out, header, source.camera, network_arrays(trained.network, config))
-    if is_diagnosable:
-        seen_skies = (in_camera(s, source.camera).known_skies().in_use().known for s in samples)
-        skies = [sky for known in seen_skies for sky in known]
-        model = with_reference(
-            model, reference_events(data.source), skies, tuning.optics if tuning else None
-        )
-    write_model(model)
+
+
+def as_trained(sample: EventBatch, changes: AddedNoise | Tuning | None) -> list[EventBatch]:
+    """The sample under the skies that the model has learned."""
+    samples = [changes.apply(sample) if changes else sample]
+    if isinstance(changes, Tuning):  # few events get the darkest sky
+        darkest = min(changes.skies, key=lambda sky: typical_noise(sky).std_pe)
+        samples.append(replace(changes, skies=(darkest,)).apply(sample))
+    return samples
+
+
+def diagnosable(
+    model: ModelFile, source: EventStore, samples: list[EventBatch], tuning: Tuning | None
+) -> ModelFile:
+    seen = (in_camera(sample, source.header.camera).known_skies().in_use() for sample in samples)
+    skies = [sky for some in seen for sky in some.known]
+    return with_reference(
+        model, _reference_events(source), skies, tuning.optics if tuning else None
+    )
+
+
+def for_every_night(changes: AddedNoise | Tuning | None, source: EventStore, most: float) -> Tuning:
+    """Adds skies from the source's darkest to `most` times that."""
+    darkest = darkest_sky(source)
+    tonight = changes if isinstance(changes, Tuning) else Tuning((darkest,))
+    return tonight.for_every_night(typical_noise(darkest), most)
 
 
 def with_particles(recipe: Recipe, truth: Truth) -> Recipe:
@@ -95,7 +126,7 @@ def with_particles(recipe: Recipe, truth: Truth) -> Recipe:
     return recipe.changed(model=recipe.model | {"particles": others * (len(others) > 1)})
 
 
-def reference_events(source: EventStore) -> Iterator[EventBatch]:
+def _reference_events(source: EventStore) -> Iterator[EventBatch]:
     is_gamma = source.header.labels().is_gamma
     for is_member, most in ((~is_gamma, PROTONS), (is_gamma, GAMMAS)):
         rows = spread_rows(np.flatnonzero(is_member), most)
@@ -133,10 +164,8 @@ def _with_tuning(recipe: Recipe, data: TrainingData) -> tuple[TrainingData, dict
             f"{told['noise_std_pe'][1]:.2f} p.e., {told['dead_pixels']} dead and "
             f"{told['noisy_pixels']} noisy pixels."
         )
-    if (recipe.brightest_sky or 1) > 1:
-        darkest = darkest_sky(data.source)
-        tonight = changes if isinstance(changes, Tuning) else Tuning((darkest,))
-        changes = tonight.for_every_night(typical_noise(darkest), recipe.brightest_sky or 1)
+    if (most := recipe.brightest_sky or 1) > 1:
+        changes = for_every_night(changes, data.source, most)
     real = data.target if recipe.pretrain_steps and recipe.pretrain_on_target is not False else None
     adapted_to = data.target if recipe.adapt else None
     return TrainingData(data.source, adapted_to, changes, stand_in, real), fitted

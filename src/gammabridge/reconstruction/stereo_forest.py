@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gammabridge.core.arrays import ArrayBatch
-from gammabridge.core.errors import GammabridgeError
 from gammabridge.core.events import Predictions
 from gammabridge.image import hillas
 from gammabridge.image.array_axes import cross_axes
 from gammabridge.image.array_light import mean_intensity_pe
 from gammabridge.image.cleaning import BOUNDARY_PE, PICTURE_PE
 from gammabridge.instrument import frames
-from gammabridge.reconstruction.forest import N_FEATURES, ellipses
+from gammabridge.reconstruction.forest import N_FEATURES, ellipses, forests_of, source_deg
 from gammabridge.reconstruction.model_file import ModelFile
 from gammabridge.reconstruction.stereo import StereoReconstructor
 from gammabridge.reconstruction.trees import Trees
@@ -88,8 +87,8 @@ def usable_images(array: ArrayBatch, min_intensity_pe: float) -> Images:
 def disp_direction(forests: Mapping[str, Trees], images: Images) -> np.ndarray:
     """The mean of each image's own direction, for axes that are too near parallel to cross."""
     disp, ahead = (forests[name].predict(images.features[:, OWN]) for name in ("disp", "sign"))
-    source_deg = images.centroid_deg + np.where(ahead >= 0.5, disp, -disp)[:, None] * images.axis
-    each = frames.direction(*frames.field_to_sky(source_deg, *images.pointing_rad.T))
+    found_deg = source_deg(images.centroid_deg, images.axis, disp, ahead)
+    each = frames.direction(*frames.field_to_sky(found_deg, *images.pointing_rad.T))
     return np.column_stack([*map(images.mean, each.T)])
 
 
@@ -99,10 +98,7 @@ class StereoForestReconstructor(StereoReconstructor):
     def __init__(self, file: ModelFile, backend: str) -> None:
         super().__init__(file, "numba")
         self._options = file.header["recipe"]["model"]
-        try:
-            self._forests = {n: Trees.from_arrays(file.section(f"{n}."), SIZES[n]) for n in SIZES}
-        except (ValueError, TypeError) as error:
-            raise GammabridgeError(f"{file.path} is damaged: {error}. Train it again.") from error
+        self._forests = forests_of(file, SIZES)
 
     def _predict_together(self, array: ArrayBatch) -> Predictions:
         cleaning = self._options["picture_pe"], self._options["boundary_pe"]

@@ -1,6 +1,6 @@
 """From staged array events to a stereo network's model file."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +14,21 @@ from gammabridge.datasets.array_store import ArrayStore
 from gammabridge.datasets.array_tuning import array_tuning
 from gammabridge.datasets.batches import TrainingData
 from gammabridge.datasets.store import EventStore
-from gammabridge.datasets.tuning import darkest_sky
 from gammabridge.image.array_changes import ArrayChanges
-from gammabridge.image.noise import typical_noise
 from gammabridge.image.tuning import Tuning
 from gammabridge.instrument.lattice import same_telescope
-from gammabridge.instrument.pedestals import in_camera
 from gammabridge.nets.array_network import ENCODER
 from gammabridge.nets.assembly import build_network
 from gammabridge.reconstruction.model_file import ModelFile, write_model
 from gammabridge.reconstruction.network_torch import network_arrays, weights_of
 from gammabridge.reconstruction.network_training import (
-    reference_events,
+    as_trained,
+    diagnosable,
+    for_every_night,
+    network_header,
     require_fit_source,
     with_particles,
 )
-from gammabridge.reconstruction.reference import with_reference
 from gammabridge.reconstruction.stereo import new_stereo_model
 from gammabridge.reconstruction.validity import SAMPLE_EVENTS, Validity
 from gammabridge.training.config import Recipe
@@ -72,35 +71,18 @@ def train_stereo(
     tuning = changes.by_telescope.get(busiest)
     tuning = tuning if isinstance(tuning, Tuning) else None
     tuned = {n: fitted.get(n, {}) | told for n, told in changes.describe().items()}
-    header = {
-        "kind": "stereo_network",
-        "recipe": recipe.model_dump(),
-        "inputs": {
-            "view": config.full_view,
-            "log_airmass": list(trained.airmass_range),
-            "batch": config.inference_batch,
-        },
-        "training": {
-            "source_events": len(source),
-            "target_events": len(target or ()),
-            "telescopes": list(source.stations),
-            "added_noise": noise.describe() or None,
-            "tuning": tuning and tuned[str(busiest)] | {"telescopes": tuned},
-            "steps": trained.steps,
-            "chosen_step": trained.chosen_step,
-            "parameters": sum(weights.numel() for weights in trained.network.parameters()),
-        },
-        "history": trained.history,
-        "provenance": provenance,
-    }
+    header = network_header(
+        recipe,
+        trained,
+        provenance,
+        source_events=len(source),
+        target_events=len(target or ()),
+        telescopes=list(source.stations),
+        added_noise=noise.describe() or None,
+        tuning=tuning and tuned[str(busiest)] | {"telescopes": tuned},
+    )
     model = new_stereo_model(out, header, types, network_arrays(trained.network, config))
-    if is_diagnosable:
-        known = (in_camera(s, main.header.camera).known_skies().in_use().known for s in samples[0])
-        skies = [sky for some in known for sky in some]
-        model = with_reference(
-            model, reference_events(main), skies, tuning.optics if tuning else None
-        )
-    write_model(model)
+    write_model(diagnosable(model, main, samples[0], tuning) if is_diagnosable else model)
 
 
 def _with_tuning(
@@ -119,10 +101,9 @@ def _with_tuning(
                 f"{told['spill']:.0%} of it spilled, noise {told['noise_std_pe'][1]:.2f} p.e., "
                 f"{told['dead_pixels']} dead and {told['noisy_pixels']} noisy pixels."
             )
-    for tel_id, station in source.stations.items() if (recipe.brightest_sky or 1) > 1 else ():
-        darkest, own = darkest_sky(station.images), changes.get(tel_id)
-        tonight = own if isinstance(own, Tuning) else Tuning((darkest,))
-        changes[tel_id] = tonight.for_every_night(typical_noise(darkest), recipe.brightest_sky or 1)
+    if (most := recipe.brightest_sky or 1) > 1:
+        for tel_id, station in source.stations.items():
+            changes[tel_id] = for_every_night(changes.get(tel_id), station.images, most)
     return ArrayChanges(changes), stand_in, fitted
 
 
@@ -130,16 +111,11 @@ def _as_seen(
     kind: EventStore, source: ArrayStore, target: ArrayStore | None, changes: ArrayChanges
 ) -> list[EventBatch]:
     """Samples of one type's images, as training saw them."""
-    samples, size = [], SAMPLE_EVENTS // 2
-    for store in (source, *[target] * (target is not None)):
+    samples = []
+    for store, own in ((source, changes.by_telescope), (target, {})):
         for tel_id, station in store.stations.items() if store else ():
-            if not same_telescope(station.images.header.camera, kind.header.camera):
-                continue
-            seen, tuning = station.images.sample(size), changes.by_telescope.get(tel_id)
-            samples.append(changes.apply_to(tel_id, seen) if store is source else seen)
-            if store is source and isinstance(tuning, Tuning):  # few events get the darkest sky
-                darkest = min(tuning.skies, key=lambda sky: typical_noise(sky).std_pe)
-                samples.append(replace(tuning, skies=(darkest,)).apply(seen))
+            if same_telescope(station.images.header.camera, kind.header.camera):
+                samples += as_trained(station.images.sample(SAMPLE_EVENTS // 2), own.get(tel_id))
     return samples
 
 
