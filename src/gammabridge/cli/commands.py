@@ -205,6 +205,7 @@ def train(
         float | None, Option(help="Add plain Poisson noise of this mean. [0]")
     ] = None,
     epochs: Annotated[float | None, Option(help="Passes over the source. [10]")] = None,
+    steps: Annotated[int | None, Option(help="Batches, in place of --epochs.")] = None,
     batch_size: Annotated[int | None, Option(help="Events for each domain. [256]")] = None,
     learning_rate: Annotated[float | None, Option(help="[the model's own]")] = None,
     pretrain_steps: Annotated[
