@@ -1,5 +1,6 @@
 import csv
 import shutil
+from dataclasses import replace
 
 import astropy.units as u
 import h5py
@@ -21,8 +22,11 @@ from gammabridge.core.methods import MODELS
 from gammabridge.image import hillas
 from gammabridge.image.cleaning import picture_thresholds
 from gammabridge.instrument.frames import separation_deg
+from gammabridge.instrument.lattice import lattice_of
 from gammabridge.io.tables import Table
 from gammabridge.reconstruction.model_file import read_model
+from gammabridge.simulation.config import Conditions
+from gammabridge.simulation.readout import build_readout, read_out
 
 
 def events_of(path):
@@ -136,6 +140,19 @@ def small_networks():
     """Every registered network on single images, at a size that a test can afford."""
     names = (n for n in MODELS.names() if MODELS[n].is_network and not MODELS[n].is_stereo)
     return {name: {"name": name, **_SMALL.get(name, {})} for name in names}
+
+
+def flashes(like, peak_pe, radius_deg, spread_ns=0, count=200):
+    """Light around a random place, read out by the simulated camera."""
+    rng, lattice = np.random.default_rng(0), lattice_of(like.camera)
+    charge, time = np.empty((2, count, like.camera.n_pixels), np.float32)
+    for event in range(count):
+        x, y = rng.uniform(-1.5, 1.5, 2)
+        apart2 = (lattice.x_deg - x) ** 2 + (lattice.y_deg - y) ** 2
+        light = rng.poisson(peak_pe * np.exp(-apart2 / radius_deg**2 / 2)).astype(np.float32)
+        arrival = rng.uniform(0, spread_ns, len(light)).astype(np.float32)
+        read_out(rng, build_readout(Conditions()), light, arrival, 0.0, charge[event], time[event])
+    return replace(like[:count], charge_pe=charge, peak_time_ns=time)
 
 
 def exported_results(graph, events):

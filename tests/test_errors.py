@@ -1,17 +1,19 @@
 """Error bars, calibrated gammaness, ensembles, more particles and the anomaly score."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
+import torch
 from ctapipe.io import TableLoader
-from helpers import events_of, rewrite, with_columns
+from helpers import events_of, exported_results, flashes, rewrite, with_columns
 
 import gammabridge
 from gammabridge.analysis.merit import auc, outcomes
-from gammabridge.core.tasks import ERRORS
+from gammabridge.core.tasks import COVERAGES, ERRORS
 from gammabridge.io import layout
 from gammabridge.io.dl2 import read_dl2
+from gammabridge.nets.errors import calibration_terms
+from gammabridge.training.calibration import quantile_fit
 
 
 def test_intervals_cover_and_rank_the_events(model, simulated):
@@ -23,6 +25,22 @@ def test_intervals_cover_and_rank_the_events(model, simulated):
     np.testing.assert_allclose(covered, [0.68, 0.95, 0.68, 0.95], atol=0.045)
     is_best = found.direction_error_deg < np.quantile(found.direction_error_deg, 0.25)
     assert np.quantile(seen.theta_deg[is_best], 0.68) < 0.5 * np.quantile(seen.theta_deg, 0.68)
+
+
+def test_calibration_covers_where_rare_bright_events_miss_by_more():
+    draws = torch.Generator().manual_seed(0)
+
+    def drawn(count):
+        log_energy = torch.empty(count, 1).exponential_(1.1, generator=draws).clamp(max=3.5) - 1.5
+        light = 2 * log_energy + 1 + torch.randn(count, 1, generator=draws)
+        beyond = torch.randn(count, 4, generator=draws) + 0.3 * log_energy.relu() ** 2
+        return log_energy[:, 0], calibration_terms(log_energy, light.expand(-1, 3)), beyond
+
+    offsets = quantile_fit(*drawn(20_000)[1:], torch.ones(20_000))
+    log_energy, terms, beyond = drawn(200_000)
+    for decade in range(-2, 2):
+        covered = (beyond < terms @ offsets)[log_energy.floor() == decade].float().mean(dim=0)
+        np.testing.assert_allclose(covered, COVERAGES, atol=0.03)
 
 
 def test_gammaness_is_a_probability_for_equal_numbers(model, simulated):
@@ -62,7 +80,7 @@ def test_an_ensemble_tells_three_particles_apart_and_finds_flashes(
     )
     options = {"model": {"name": "autoencoder", "members": 2, "channels": 8, "features": 32}}
     path = gammabridge.train(
-        source=[*small_source, helium], steps=150, batch_size=64, out=tmp_path / "m", **options
+        source=[*small_source, helium], steps=300, batch_size=64, out=tmp_path / "m", **options
     )
     files = [simulated("proton", 4000, seed=7), simulated("proton", 1000, seed=4, nsb=3.0)]
     dark, bright = (read_dl2(f).predictions for f in gammabridge.predict(path, files, out=tmp_path))
@@ -74,9 +92,14 @@ def test_an_ensemble_tells_three_particles_apart_and_finds_flashes(
     (dl2,) = gammabridge.predict(path, copy_of("lstchain/real_run4192.h5"), out=tmp_path)
     real, limit = read_dl2(dl2), np.quantile(dark.anomaly, 0.99)
     assert real.predictions.anomaly[real.header.event_type == 0] > limit
-    events = events_of(files[0])[:50]
-    flashed = replace(events, charge_pe=events.charge_pe + np.float32(30))
-    assert (gammabridge.load_model(path).predict(flashed).anomaly > limit).all()
+    assert (real.predictions.anomaly[real.header.is_shower] < limit).all()
+    graph, showers = gammabridge.export(path, out=tmp_path / "m.onnx"), events_of(helium)
+    for peak_pe, radius_deg in ((10, 100), (100, 0.5), (30, 1.5)):
+        flashed = flashes(showers, peak_pe, radius_deg, count=len(showers) // 5)
+        scores = gammabridge.load_model(path).predict(flashed).anomaly
+        assert (scores > limit).mean() > 0.9
+    exported = exported_results(graph, flashed).anomaly
+    assert np.isclose(exported, scores, rtol=1e-3).mean() > 0.95  # cells that tie may swap
 
     def colour(file):
         (run,) = json.loads(gammabridge.diagnose(path, file, out=tmp_path / file.stem).read_text())[
@@ -85,8 +108,10 @@ def test_an_ensemble_tells_three_particles_apart_and_finds_flashes(
         return next(check["colour"] for check in run["checks"] if check["name"] == "anomalies")
 
     assert colour(small_source[1]) == "green"
-    every_fifth = with_columns(
-        image=lambda r: r["image"] + np.float32(30) * (np.arange(len(r)) % 5 == 0)[:, None]
-    )
+
+    def every_fifth(rows):
+        rows["image"][::5], rows["peak_time"][::5] = flashed.images()
+        return rows
+
     rewrite(helium, layout.of_telescope(layout.IMAGES, 1), every_fifth)
     assert colour(helium) == "red"

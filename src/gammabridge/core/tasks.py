@@ -10,7 +10,8 @@ CLASS = slice(5, 6)  # a logit in outputs; 1 for gammas and 0 for others in labe
 
 TASKS = {"energy": ENERGY, "direction": DIRECTION, "impact": IMPACT, "class": CLASS}
 N_OUTPUTS = 6
-KIND = N_OUTPUTS  # a last column of labels: which of the other particles an event is
+KIND = N_OUTPUTS  # a further column of labels: which of the other particles an event is
+OFFSET = KIND + 1  # and the last: the degrees from the pointing to the true direction
 # What a network may give after its outputs, in this order.
 ERRORS = ("energy_error", "energy_error_95", "direction_error_deg", "direction_error_95_deg")
 COVERAGES = 0.68, 0.95, 0.68, 0.95
@@ -18,7 +19,8 @@ IMPACT_UNIT_M = 100.0
 DOMAIN = "domain"  # the name of the adaptation loss among the tasks
 
 AIRMASS, NOISE, INTENSITY, N_CONTEXT = 0, 1, 2, 16  # moments of the light fill the rest
-OVERVIEW = 12  # cells along each side of the whole camera's picture, for the autoencoder
+OVERVIEW_PICTURES, OVERVIEW_SIDE = 5, 12  # of the whole camera; they end an autoencoder's context
+OVERVIEW = OVERVIEW_PICTURES * OVERVIEW_SIDE**2
 
 
 def overall_loss(losses: Mapping[str, float]) -> float:

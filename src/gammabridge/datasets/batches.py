@@ -143,10 +143,11 @@ def labels_in_view(events: EventBatch, view: View, particles: Sequence[int] = ()
         for vector in (frames.core_m(truth), frames.direction(truth.alt_rad, truth.az_rad))
     )
     impact_m = core[:, :2] - axis[:, :2] * core[:, 2:] / axis[:, 2:]
-    labels = np.empty((len(events), tasks.KIND + 1), np.float32)
+    labels = np.empty((len(events), tasks.OFFSET + 1), np.float32)
     labels[:, tasks.ENERGY] = np.log10(truth.energy_tev)[:, None]
     labels[:, tasks.DIRECTION] = view.to_view(source_deg - view.origin_deg)
     labels[:, tasks.IMPACT] = view.to_view(impact_m / tasks.IMPACT_UNIT_M)
     labels[:, tasks.CLASS] = truth.is_gamma[:, None]
     labels[:, tasks.KIND] = np.searchsorted(particles, truth.particle) * ~truth.is_gamma
+    labels[:, tasks.OFFSET] = np.hypot(*source_deg.T)
     return labels

@@ -80,7 +80,7 @@ def view_events(name: str, events: EventBatch, airmass_range: tuple[float, float
     charge, time = (cleaned_images(events) if CLEANED in name else events).images()
     view = View(
         np.zeros((len(events), *shape), np.float32),
-        np.zeros((len(events), N_CONTEXT + OVERVIEW**2 * (WITH_OVERVIEW in name)), np.float32),
+        np.zeros((len(events), N_CONTEXT + OVERVIEW * (WITH_OVERVIEW in name)), np.float32),
         np.zeros((len(events), 2)),
         np.tile(np.eye(2), (len(events), 1, 1)),
         np.zeros(len(events), bool),

@@ -21,7 +21,7 @@ def build_network(model: dict[str, Any]) -> Network:
     config: NetworkConfig = method_config(MODELS, model)
     (channels, rows, columns), n_context = config.inputs()
     shape = channels - ("pedestal" in config.condition_on), rows, columns
-    n_context -= config.anomaly * OVERVIEW**2
+    n_context -= config.anomaly * OVERVIEW
     members = [config.build(shape, n_context) for _ in range(config.members)]
     network = members[0] if len(members) == 1 else _ensemble(members)
     if config.condition_on and not config.is_stereo:  # those condition each image's encoder

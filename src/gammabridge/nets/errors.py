@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from gammabridge.core import tasks
 
-KNOTS = -2.0, -1.0, 0.0, 1.0, 2.0  # of the calibration, in log10 of the found energy in TeV
-
+_KNOTS = -2.0, -1.0, 0.0, 1.0, 2.0  # of the calibration, in log10 of the found energy in TeV
 _UNITS = 64
 _SMALLEST_MISS = 1e-3
 
@@ -27,10 +26,15 @@ def quantile_loss(log_errors: Tensor, misses: Tensor, is_gamma: Tensor) -> Tenso
     return (pinball * is_gamma).sum() / is_gamma.sum().clamp(min=1)
 
 
-def knot_weights(log_energy: Tensor) -> Tensor:
-    """(event, knot), for linear interpolation."""
-    place = log_energy.clamp(KNOTS[0], KNOTS[-1])
-    return (1 - (place - place.new_tensor(KNOTS)).abs()).clamp(min=0)
+def calibration_terms(outputs: Tensor, context: Tensor) -> Tensor:
+    """(event, term): weights that interpolate between the knots, then two of the intensity.
+
+    A network half remembers the rare bright images, so its misses in training understate theirs.
+    """
+    place = outputs[:, tasks.ENERGY].clamp(_KNOTS[0], _KNOTS[-1])
+    knots = (1 - (place - place.new_tensor(_KNOTS)).abs()).clamp(min=0)
+    light = (context[:, tasks.INTENSITY : tasks.INTENSITY + 1] / 2).clamp(-1.5, 3)
+    return torch.cat([knots, light, light.relu().square() / 2], dim=1)
 
 
 class ErrorHead(nn.Module):
@@ -48,7 +52,7 @@ class ErrorHead(nn.Module):
             nn.SiLU(),
             nn.Linear(_UNITS, len(tasks.ERRORS)),
         )
-        self.register_buffer("offsets", torch.zeros(len(KNOTS), len(tasks.ERRORS)))
+        self.register_buffer("offsets", torch.zeros(len(_KNOTS) + 2, len(tasks.ERRORS)))
         self.register_buffer("logit_line", torch.tensor([1.0, 0.0]))
 
     def forward(self, features: Tensor, context: Tensor, opinions: Tensor) -> Tensor:
@@ -61,9 +65,9 @@ class ErrorHead(nn.Module):
         energy, direction, more = energy - 1.3, direction - 1.3, nn.functional.softplus
         return torch.cat([energy, energy + more(wider), direction, direction + more(further)], 1)
 
-    def calibrated(self, outputs: Tensor, log_errors: Tensor) -> Tensor:
+    def calibrated(self, outputs: Tensor, context: Tensor, log_errors: Tensor) -> Tensor:
         """The outputs, and then the errors."""
-        errors = (log_errors + knot_weights(outputs[:, tasks.ENERGY]) @ self.offsets).exp()
+        errors = (log_errors + calibration_terms(outputs, context) @ self.offsets).exp()
         energy, wider, direction, further = errors.split(1, dim=1)
         logit = self.logit_line[0] * outputs[:, tasks.CLASS] + self.logit_line[1]
         nested = energy, wider.maximum(energy), direction, further.maximum(direction)

@@ -36,7 +36,7 @@ class Network(nn.Module):
         return self._last_shared[0]
 
     def features(self, images: Tensor, context: Tensor) -> Tensor:
-        own = context if self.autoencoder is None else context[:, : -(OVERVIEW**2)]
+        own = context if self.autoencoder is None else context[:, :-OVERVIEW]
         features: Tensor = self.backbone(images, own)
         return features
 
@@ -50,11 +50,12 @@ class Network(nn.Module):
         opinions = self.opinions(features, context)
         parts = [opinions.mean(dim=0)]
         if self.errors is not None:
-            parts = [self.errors.calibrated(parts[0], self.errors(features, context, opinions))]
+            log_errors = self.errors(features, context, opinions)
+            parts = [self.errors.calibrated(parts[0], context, log_errors)]
         if self.kinds is not None:
             parts.append(self.kinds(features).softmax(dim=1))
         if self.autoencoder is not None:
-            parts.append(self.autoencoder(context[:, -(OVERVIEW**2) :]))
+            parts.append(self.autoencoder(context[:, -OVERVIEW:]))
         return torch.cat(parts, dim=1)
 
     def forward(self, images: Tensor, context: Tensor) -> Tensor:
@@ -94,7 +95,7 @@ class NetworkConfig(Config):
 
     def inputs(self) -> tuple[tuple[int, int, int], int]:
         """The shape of an event's images, and the length of its context."""
-        return image_shape(self.full_view), N_CONTEXT + self.anomaly * OVERVIEW**2
+        return image_shape(self.full_view), N_CONTEXT + self.anomaly * OVERVIEW
 
     def build(self, image_shape: tuple[int, int, int], n_context: int) -> Network:
         raise NotImplementedError

@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 MAX_MODEL_BYTES = 4 << 30
 
 _HEADER, _CHECKSUM, _VERSION = "gammabridge", "sha256", "format_version"
-_PIXELS = "camera.pixel_xy_m"
+_PIXELS, _OFFSETS = "camera.pixel_xy_m", "weights.errors.offsets"
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,18 @@ def read_model(path: PathLike) -> ModelFile:
     try:
         model = ModelFile(file, dict(json.loads(metadata[_HEADER])), arrays, metadata[_CHECKSUM])
         str(model.camera), model.header["kind"], model.header["recipe"]["model"]["name"]
-        if model.header["kind"] == "network":  # without that key, it is from before error bars
-            model.header["recipe"]["model"].setdefault("errors", False)
+        _migrate(model)
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise GammabridgeError(f"{file} is damaged: its header is incomplete. {remedy}") from error
     return model
+
+
+def _migrate(model: ModelFile) -> None:
+    """What was added to format 1 gets the values that describe a model without it."""
+    if model.header["kind"] == "network":
+        model.header["recipe"]["model"].setdefault("errors", False)
+    if len(offsets := model.arrays.get(_OFFSETS, ())) == 5:  # by energy, and not by intensity too
+        model.arrays[_OFFSETS] = np.pad(offsets, ((0, 2), (0, 0)))
 
 
 def _checksum(header: str, arrays: dict[str, np.ndarray]) -> str:

@@ -89,8 +89,8 @@ class ViewGraph(nn.Module):
                 nearest = pixels.gather(1, shares.argmax(dim=1, keepdim=True))
                 images = torch.cat([images, _at(std_pe + zero, nearest).log1p() - 0.7], dim=1)
         if views.WITH_OVERVIEW in self._name:
-            means = torch.tensor(overview.cell_means(self._camera))
-            context.append(asinh(charge @ means / overview.UNIT_PE))
+            means = torch.tensor(overview.cell_means(self._camera).toarray())
+            context += [term @ means for term in overview.pixel_terms(charge, time, torch)]
         return images, torch.cat(context, dim=1), origin, axes, has_light
 
     def _soft_clean(self, excess: Tensor, time: Tensor, width: Tensor) -> Tensor:

@@ -88,7 +88,7 @@ class Learner(LightningModule):
             aside = quantile_loss(errors, misses, labels[:, CLASS])
             focus = precision_weights(errors, labels, self._focus)
         if network.autoencoder is not None:
-            aside = aside + network.autoencoder.loss(context[:, -(OVERVIEW**2) :])
+            aside = aside + network.autoencoder.loss(context[:, -OVERVIEW:])
         losses = task_losses(own, labels, focus)
         if network.kinds is not None:
             losses["class"] = losses["class"] + kind_loss(

@@ -23,3 +23,7 @@ scenarios:
   dann: {adapt: {name: dann, ramp: false}}
   deepjdot: {adapt: deepjdot}
   deepcoral: {adapt: {name: deepcoral, mean_cost: 0}}
+presets:
+  debug:  # to try the files before days on a GPU
+    seeds: [0]
+    recipe: {steps: 2, batch_size: 8, validation_fraction: 0.01}
