@@ -13,6 +13,7 @@ import gammabridge
 from gammabridge import GammabridgeError
 from gammabridge.core.methods import ADAPTATIONS, BALANCERS
 from gammabridge.datasets.batches import Batches, TrainingData
+from gammabridge.datasets.split import validation_showers
 from gammabridge.datasets.store import EventStore
 from gammabridge.io import layout
 from gammabridge.nets.assembly import build_network
@@ -81,6 +82,15 @@ def test_physnet_has_the_papers_size():
     classifier = ADAPTATIONS["dann"]().build(network.n_features)
     assert size == pytest.approx(3.5e6, rel=0.02)
     assert size + sum(w.numel() for w in classifier.parameters()) == pytest.approx(4.8e6, rel=0.02)
+
+
+def test_a_part_of_the_source_holds_out_no_shower_that_the_whole_trained_on(simulated):
+    truth = events_of(simulated("gamma-diffuse", 4000, seed=7, spectral_index=-1.7)).truth
+    part = np.random.default_rng(0).random(len(truth)) < 0.3
+    whole = validation_showers(truth, 0.1)
+    np.testing.assert_array_equal(validation_showers(truth[part], 0.1), whole[part])
+    showers, first = np.unique(truth.energy_tev, return_index=True)
+    assert whole[first].mean() == pytest.approx(0.1, abs=3 * np.sqrt(0.09 / len(showers)))
 
 
 def test_batches_mix_the_files_and_validation_has_its_own_showers(small_source, tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 from gammabridge.core import tasks
 from gammabridge.core.events import EventBatch
 from gammabridge.core.parallel import ordered_map
-from gammabridge.datasets.split import held_out_showers
+from gammabridge.datasets.split import held_out_showers, validation_showers
 from gammabridge.datasets.store import EventStore
 from gammabridge.image.added_noise import AddedNoise
 from gammabridge.image.hillas import cleaned_intensity_pe
@@ -50,7 +50,7 @@ class Batches:
     ) -> None:
         self._data, self._view, self._seed = data, view, seed
         truth = data.source.header.labels()
-        is_held_out = held_out_showers(truth, validation_fraction)
+        is_held_out = validation_showers(truth, validation_fraction)
         self.training_rows = np.flatnonzero(~is_held_out)
         self.validation_rows = np.flatnonzero(is_held_out)
         self.size = min(size, len(self.training_rows))

@@ -7,6 +7,7 @@ from gammabridge.core.events import Truth
 
 MIN_SHOWERS = 10
 
+_GOLDEN = 2_654_435_761  # 2**32 over the golden ratio, as in Fibonacci hashing
 _SAME_POINTING = 0.02  # in radians of altitude, and in the sine of the azimuth
 
 
@@ -17,6 +18,15 @@ def held_out_showers(truth: Truth, fraction: float) -> np.ndarray:
     """
     _, shower = np.unique(truth.energy_tev, return_inverse=True)
     return np.floor((shower + 1.5) * fraction) > np.floor((shower + 0.5) * fraction)
+
+
+def validation_showers(truth: Truth, fraction: float) -> np.ndarray:
+    """A mask of about `fraction` of the showers, by a hash of each one's energy.
+
+    So a network that goes on from another, on a part of its source, holds out none that it saw.
+    """
+    bits = truth.energy_tev.astype(np.float32).view(np.uint32)
+    return bits * np.uint32(_GOLDEN) < fraction * 2.0**32
 
 
 def point_differently(pointing: np.ndarray, is_gamma: np.ndarray) -> bool:

@@ -77,7 +77,7 @@ def write_report(study: Study, outcome: Outcome, folder: Path) -> None:
             parts.append(("Features", [_FEATURES_TEXT], [], [png(features_figure(features))]))
         sections += [Section(prefix + heading, *content) for heading, *content in parts]
     sections += [Section("Data", table=_data_table(study)), _models(outcome)]
-    seeds = f"Seeds: {', '.join(map(str, study.seeds))}."
+    seeds = f"Trained with seed{'s' * (len(study.seeds) > 1)} {', '.join(map(str, study.seeds))}."
     lead = [f"{method_text(results, study.efficiency, 'of the test set')} {seeds}"]
     lead += [SIMULATOR_CAVEAT] * isinstance(study.test[0], dict)
     write_page(folder / "report.html", study.title, lead, sections)
@@ -122,8 +122,10 @@ def _data_table(study: Study) -> list[list[str]]:
 
 
 def _models(outcome: Outcome) -> Section:
-    rows = [
-        [cell.scenario, cell.condition, f"models/{cell.job.model_path.name}"]
-        for cell, _ in outcome.scored
-    ]
-    return Section("Models", table=[["Scenario", "Condition", "File"], *rows])
+    table = [["Scenario", "Condition", "Own training", "File"]]
+    for cell, _ in outcome.scored:
+        recipe, file = cell.job.recipe, f"models/{cell.job.model_path.name}"
+        length = f"{recipe.steps:,} steps" if recipe.steps else f"{recipe.epochs:g} epochs"
+        training = f"{length}, {recipe.batch_size} events a step" * recipe.is_network
+        table.append([cell.scenario, cell.condition, training, file])
+    return Section("Models", table=table)

@@ -15,7 +15,7 @@ from gammabridge.core.arrays import ArrayBatch
 from gammabridge.core.events import EventBatch
 from gammabridge.core.parallel import ordered_map
 from gammabridge.datasets.array_store import ArrayStore
-from gammabridge.datasets.split import held_out_showers
+from gammabridge.datasets.split import validation_showers
 from gammabridge.datasets.store import EventStore
 from gammabridge.datasets.tuning import tuning_to
 from gammabridge.reconstruction.network import NetworkReconstructor
@@ -65,7 +65,7 @@ def score(model: Reconstructor, source: DataSet, test: Test, work: Path) -> dict
         scores["gammaness"] = [model.predict(sample).gammaness.tolist() for sample in samples]
     fraction = model.file.header["recipe"]["validation_fraction"]
     if test.is_ranked and fraction and not source.is_of_arrays:
-        rows = np.flatnonzero(held_out_showers(labelled.header.labels(), fraction))
+        rows = np.flatnonzero(validation_showers(labelled.header.labels(), fraction))
         rows = rows[:: len(rows) // _RANKING_EVENTS + 1]
         stand_in, _ = tuning_to(labelled, target)
         sets = (_outcomes(model, labelled, rows, change) for change in (None, stand_in.apply))
