@@ -12,16 +12,19 @@ from astropy.io import fits
 from astropy.table import Table
 from astropy.time import Time
 from gammapy.data import DataStore
+from gammapy.modeling.models import LogParabolaSpectralModel, SkyModel
 from helpers import rows_of
 
 import gammabridge
 from gammabridge import GammabridgeError
+from gammabridge.analysis import spectrum
 from gammabridge.analysis.response import AREA, DISPERSION, PSF, SENSITIVITY, cuts_of
 from gammabridge.analysis.spectrum import fit_spectrum
 from gammabridge.core.runs import Run
 from gammabridge.instrument import sky
 from gammabridge.io.dl2 import read_dl2
 from gammabridge.io.responses import read_responses
+from gammabridge.reports.response import spectrum_section
 from gammabridge.simulation.night import crab_flux
 from gammabridge.workflows.attaching import response_at
 from gammabridge.workflows.nights import chain
@@ -57,6 +60,22 @@ def test_gammapy_recovers_the_injected_spectrum_under_moonlight(analysed):
     assert found["amplitude"] == pytest.approx(CRABS * 1e-4 * crab_flux(energy), rel=0.1)
     assert found["index"] == pytest.approx(2.47 + 0.48 * np.log10(energy), abs=0.1)
     assert loaded(analysed / "detection.json")["peak_offset_deg"] < 0.03
+
+
+def test_a_curve_too_faint_to_prove_does_not_bias_the_curved_flux(analysed, monkeypatch):
+    folder, crab = analysed / "dl3", (83.6331, 22.0145)
+    runs = DataStore.from_dir(folder).obs_ids
+    data = spectrum.stacked_dataset(folder, runs, crab, 3)
+    true = LogParabolaSpectralModel(reference="1 TeV", alpha=2.47, beta=0.1)
+    data.models = [SkyModel(true)]
+    true.amplitude.value *= 300 / data.npred_signal().data.sum()
+    data.counts.data = data.npred_signal().data + data.background.data
+    monkeypatch.setattr(spectrum, "stacked_dataset", lambda *_: data)
+    found = spectrum.fit_spectrum(folder, runs, crab, 3)
+    flux = true(found["reference_tev"] * u.TeV).value
+    assert found["model"] == "power law" and found["amplitude"] < 0.95 * flux
+    assert found["curved_amplitude"] == pytest.approx(flux, rel=0.01)
+    assert f"{found['curved_amplitude']:.3g}" in spectrum_section(found).text[0]
 
 
 def test_dl3_has_the_simulated_times_and_pointings(analysed, night):

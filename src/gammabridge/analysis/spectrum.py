@@ -58,6 +58,9 @@ def fit_spectrum(
             "flux_unit": FLUX_UNIT,
             **{name: float(p.value) for name, p in values.items()},
             **{f"{name}_error": float(p.error) for name, p in values.items()},
+            # A power law passes under a curved spectrum here, even one whose curve is unproven.
+            "curved_amplitude": fits[1] and float(fits[1][1].amplitude.value),
+            "curved_amplitude_error": fits[1] and float(fits[1][1].amplitude.error),
             "points": _points(data, model),
         }
 

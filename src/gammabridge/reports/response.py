@@ -64,6 +64,11 @@ def spectrum_section(found: Mapping[str, Any]) -> Section:
         f"and a flux of {found['amplitude']:.3g} per cm², s and TeV, "
         f"± {found['amplitude_error'] / found['amplitude']:.0%}. Errors are statistical."
     )
+    if not found["curvature"] and (curved := found.get("curved_amplitude")):
+        text += (
+            f" No curvature shows at 3σ. If the source may have one, quote a log-parabola's flux "
+            f"there: {curved:.3g}, ± {found['curved_amplitude_error'] / curved:.0%}."
+        )
     return Section("Spectrum", [text], figures=[png(_spectrum_figure(found))])
 
 
