@@ -63,7 +63,8 @@ def test_a_gap_is_given_only_where_it_exceeds_the_spread():
     unadapted, adapted = np.array([0.39, 0.41]), np.array([0.24, 0.26])
     assert gap_recovered(unadapted, adapted, np.array([0.2, 0.2])) == pytest.approx((0.75, 0.1))
     assert gap_recovered(unadapted, adapted, np.array([0.39, 0.39])) == (None, None)
-    assert gap_recovered(unadapted[:1], adapted[:1], np.array([0.38]), error=0.02) == (None, None)
+    assert gap_recovered(unadapted[:1], adapted[:1], np.array([0.35]), error=0.02) == (None, None)
+    assert gap_recovered(unadapted[:1], adapted[:1], np.array([0.2]), error=0.02)[0] > 0.7
 
 
 def test_models_become_scenarios_and_their_names_stay_text(model, forest, test_set, tmp_path):

@@ -11,6 +11,8 @@ from gammabridge.analysis.results import Result, bin_threshold, csv_bytes, curve
 METRICS = ("energy_resolution", "angular_resolution", "auc")
 ENERGY_RANGES_TEV = {"below 200 GeV": (0, 0.2), "above 200 GeV": (0.2, math.inf)}
 
+_ERRORS_APART = 3  # about two standard errors of a difference
+
 
 class Gap(NamedTuple):
     """The three values are means over seeds and over the range's well-filled bins."""
@@ -30,7 +32,7 @@ def gap_recovered(
 ) -> tuple[float | None, float | None]:
     """From one value for each seed. `error` stands in for the spread that one seed lacks."""
     gap = unadapted.mean() - matched.mean()
-    if not abs(gap) > (max(np.ptp(unadapted), np.ptp(matched)) or error):
+    if not abs(gap) > (max(np.ptp(unadapted), np.ptp(matched)) or _ERRORS_APART * error):
         return None, None
     return float((unadapted.mean() - adapted.mean()) / gap), float(np.ptp(adapted) / abs(gap))
 

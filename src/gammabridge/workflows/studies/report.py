@@ -21,7 +21,7 @@ _UNADAPTED, _MATCHED = ("unadapted", "worst"), "matched"
 _DETAILED_CONDITIONS = 4  # with more, task weights and features would bury the results
 _GAP_TEXT = (
     "(unadapted − adapted) / (unadapted − matched), with half the range over seeds. A dash marks "
-    "no gap, or one within the range over seeds, or for one seed within the bootstrap error."
+    "no gap, or one within the range over seeds, or for one seed within three bootstrap errors."
 )
 _FEATURES_TEXT = (
     "For the first seed. The domain axis is the linear direction that parts the two best, and the "
