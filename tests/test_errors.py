@@ -1,6 +1,7 @@
 """Error bars, calibrated gammaness, ensembles, more particles and the anomaly score."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from gammabridge.core.tasks import COVERAGES, ERRORS
 from gammabridge.io import layout
 from gammabridge.io.dl2 import read_dl2
 from gammabridge.nets.errors import calibration_terms
+from gammabridge.reconstruction.model_file import read_model, write_model
 from gammabridge.training.calibration import quantile_fit
 
 
@@ -41,6 +43,15 @@ def test_calibration_covers_where_rare_bright_events_miss_by_more():
     for decade in range(-2, 2):
         covered = (beyond < terms @ offsets)[log_energy.floor() == decade].float().mean(dim=0)
         np.testing.assert_allclose(covered, COVERAGES, atol=0.03)
+
+
+def test_a_model_calibrated_by_energy_alone_opens(model, test_set, tmp_path):
+    file, key = read_model(model), "weights.errors.offsets"
+    events, found = events_of(test_set[0])[:50], []
+    for offsets in (file.arrays[key][:5], file.arrays[key] * (np.arange(7) < 5)[:, None]):
+        write_model(replace(file, path=tmp_path / "m", arrays=file.arrays | {key: offsets}))
+        found.append(gammabridge.load_model(tmp_path / "m", "torch").predict(events).energy_error)
+    np.testing.assert_allclose(*found, equal_nan=False)
 
 
 def test_gammaness_is_a_probability_for_equal_numbers(model, simulated):
