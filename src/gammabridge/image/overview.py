@@ -3,13 +3,15 @@
 import math
 from functools import lru_cache
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from gammabridge.core.events import Camera, EventBatch
 from gammabridge.core.tasks import OVERVIEW_SIDE as SIDE
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _PERIOD_NS = 12.0  # as phases, times need no zero, and those of noise cancel
 
@@ -27,8 +29,10 @@ def pixel_terms(charge: Any, time: Any, library: ModuleType) -> list[Any]:
 
 
 @lru_cache(maxsize=16)
-def cell_means(camera: Camera) -> csr_array:
+def cell_means(camera: Camera) -> "csr_array":
     """(pixel, cell). Cells at the rim, which hold few pixels, count for less."""
+    from scipy.sparse import csr_array  # slow to import, and only an autoencoder needs it
+
     places = np.array([camera.pixel_x_m, camera.pixel_y_m])
     # The odd offset keeps pixels off the borders, where a file's rounding would move them.
     row, column = ((places / (1.01 * np.abs(places).max()) + 1.0037) * SIDE / 2).astype(int)
