@@ -91,7 +91,7 @@ def test_an_ensemble_tells_three_particles_apart_and_finds_flashes(
     )
     options = {"model": {"name": "autoencoder", "members": 2, "channels": 8, "features": 32}}
     path = gammabridge.train(
-        source=[*small_source, helium], steps=300, batch_size=64, out=tmp_path / "m", **options
+        source=[*small_source, helium], steps=700, batch_size=64, out=tmp_path / "m", **options
     )
     files = [simulated("proton", 4000, seed=7), simulated("proton", 1000, seed=4, nsb=3.0)]
     dark, bright = (read_dl2(f).predictions for f in gammabridge.predict(path, files, out=tmp_path))
@@ -104,6 +104,9 @@ def test_an_ensemble_tells_three_particles_apart_and_finds_flashes(
     real, limit = read_dl2(dl2), np.quantile(dark.anomaly, 0.99)
     assert real.predictions.anomaly[real.header.event_type == 0] > limit
     assert (real.predictions.anomaly[real.header.is_shower] < limit).all()
+    events = events_of(files[0])[:50]
+    flashed = replace(events, charge_pe=events.charge_pe + np.float32(30))
+    assert (gammabridge.load_model(path).predict(flashed).anomaly > limit).all()
     graph, showers = gammabridge.export(path, out=tmp_path / "m.onnx"), events_of(helium)
     for peak_pe, radius_deg in ((10, 100), (100, 0.5), (30, 1.5)):
         flashed = flashes(showers, peak_pe, radius_deg, count=len(showers) // 5)
